@@ -1,0 +1,30 @@
+/* The epilogue that GEMM and convolution apply to each sum of products, in f32:
+ *
+ *     y = act(alpha * scale * sum + bias + beta * y + residual)
+ *
+ * `scale`, `bias` and `residual` are optional tensors. beta = 0 never reads y, and alpha = 0 never
+ * reads the factors. The residual may be y itself, with the same strides. */
+#ifndef OPS_EPILOGUE_H
+#define OPS_EPILOGUE_H
+
+/* Every activation keeps NaN. */
+typedef enum ops_activation {
+    OPS_ACT_NONE = 0,
+    OPS_ACT_RELU = 1,       /* max(x, 0) */
+    OPS_ACT_CLAMP = 2,      /* min(max(x, clamp_min), clamp_max); ReLU6 by default */
+    OPS_ACT_LEAKY_RELU = 3, /* x > 0 ? x : slope * x */
+    OPS_ACT_SIGMOID = 4,    /* 1 / (1 + exp(-x)) */
+    OPS_ACT_TANH = 5,
+    OPS_ACT_SILU = 6,       /* x * sigmoid(x) */
+    OPS_ACT_HARD_SWISH = 7, /* x * clamp(x / 6 + 1 / 2, 0, 1) */
+    OPS_ACT_GELU = 8,       /* x * (1 + erf(x / sqrt 2)) / 2 */
+    OPS_ACT_GELU_TANH = 9   /* x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2 */
+} ops_activation;
+
+typedef enum ops_residual_mode {
+    OPS_RESIDUAL_ADD = 0,       /* act(... + residual), as in ResNet */
+    OPS_RESIDUAL_ADD_AFTER = 1, /* act(...) + residual, as in YOLO */
+    OPS_RESIDUAL_MUL_AFTER = 2  /* act(...) * residual, as in SwiGLU */
+} ops_residual_mode;
+
+#endif

@@ -1,0 +1,16 @@
+/* libops: deep-learning operators for CPUs and NVIDIA GPUs. This header includes the whole API. */
+#ifndef OPS_OPS_H
+#define OPS_OPS_H
+
+#include <ops/backend.h>
+#include <ops/call.h>
+#include <ops/case.h>
+#include <ops/context.h>
+#include <ops/conv.h>
+#include <ops/epilogue.h>
+#include <ops/gemm.h>
+#include <ops/judge.h>
+#include <ops/status.h>
+#include <ops/tensor.h>
+
+#endif

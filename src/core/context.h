@@ -1,0 +1,58 @@
+/* Contexts from the inside, and the interface of a device. */
+#ifndef OPS_CORE_CONTEXT_H
+#define OPS_CORE_CONTEXT_H
+
+#include "core/operator.h"
+
+/* Functions marked optional may be null. */
+typedef struct device {
+    const char *name;
+    /* Fills in the context's machine and, if it is unset, its device allocator. */
+    ops_status (*open)(ops_context *context);
+    void (*close)(ops_context *context); /* optional; also after a failed open */
+    /* The solvers of an operator, or null. */
+    const solver_list *(*solvers)(const op_def *op);
+    /* Optional: all use of the device happens between these two. */
+    ops_status (*enter)(ops_context *context);
+    void (*leave)(ops_context *context);
+    /* Gives at least `bytes` of the context's own workspace, aligned to DEVICE_ALIGNMENT. */
+    ops_status (*reserve)(ops_context *context, size_t bytes, void **workspace);
+    ops_status (*copy)(ops_context *context, void *to, const void *from, size_t bytes);
+    ops_status (*synchronize)(ops_context *context); /* optional */
+    ops_status (*measure_peak)(ops_context *context, ops_dtype dtype, bool tf32, double *flops);
+} device;
+
+extern const device cpu_device, reference_device, cuda_device;
+
+typedef struct buffer {
+    void *memory;
+    size_t bytes;
+} buffer;
+
+struct ops_context {
+    ops_context_options options; /* with its allocators filled in */
+    const device *device;
+    void *device_state;
+    machine machine;
+    buffer own_workspace, callers_workspace;
+    struct plan_cache *plans;
+    char forced_solver[OPS_SOLVER_NAME_SIZE];
+    char error[OPS_MESSAGE_SIZE];
+};
+
+ops_status allocate(const ops_allocator *allocator, size_t bytes, void **memory);
+void release(const ops_allocator *allocator, void *memory);
+
+ops_status enter_device(ops_context *context);
+void leave_device(ops_context *context);
+
+/* Ends a public function: a failure's message becomes the context's. Returns `status`. */
+ops_status report(ops_context *context, ops_status status);
+
+#define REQUIRE(pointer)                                                                           \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return INVALID(#pointer " is null");                                                   \
+    } while (0)
+
+#endif

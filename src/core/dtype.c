@@ -1,0 +1,104 @@
+#include "core/dtype.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+const char *const dtype_names[] = {"",   "f32", "f16", "bf16", "f64", "s8",
+                                   "u8", "s32", "s64", "bool", NULL};
+
+const dtype_facts dtypes[DTYPE_END] = {
+    [OPS_F32] = {4, 24, -126, -FLT_MAX, FLT_MAX},
+    [OPS_F16] = {2, 11, -14, -65504, 65504},
+    [OPS_BF16] = {2, 8, -126, -0x1.fep127, 0x1.fep127},
+    [OPS_F64] = {8, 53, -1022, -DBL_MAX, DBL_MAX},
+    [OPS_S8] = {1, 0, 0, INT8_MIN, INT8_MAX},
+    [OPS_U8] = {1, 0, 0, 0, UINT8_MAX},
+    [OPS_S32] = {4, 0, 0, INT32_MIN, INT32_MAX},
+    [OPS_S64] = {8, 0, 0, -0x1p63, 0x1.fffffffffffffp62},
+    [OPS_BOOL] = {1, 0, 0, 0, 1},
+};
+
+size_t ops_dtype_size(ops_dtype dtype) {
+    return (unsigned)dtype < DTYPE_END ? (size_t)dtypes[dtype].bytes : 0;
+}
+
+const char *ops_dtype_name(ops_dtype dtype) {
+    return ops_dtype_size(dtype) ? dtype_names[dtype] : "unknown";
+}
+
+double round_to_dtype(ops_dtype dtype, double value) {
+    const dtype_facts *facts = &dtypes[dtype];
+    if (dtype == OPS_BOOL)
+        return value != 0;
+    if (!is_float(dtype))
+        return isnan(value) ? 0 : fmin(fmax(nearbyint(value), facts->lowest), facts->highest);
+    if (dtype == OPS_F64 || value == 0 || !isfinite(value))
+        return value;
+    int last_bit = (int)max64(ilogb(value), facts->min_exponent) - facts->significant_bits + 1;
+    double rounded = ldexp(nearbyint(ldexp(value, -last_bit)), last_bit);
+    return fabs(rounded) > facts->highest ? copysign(INFINITY, value) : rounded;
+}
+
+static uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static double decode_f16(uint16_t bits) {
+    uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
+    float magnitude = exponent == 0    ? (float)fraction * 0x1p-24F
+                      : exponent == 31 ? (fraction ? NAN : INFINITY)
+                                       : float_of((exponent + 112) << 23 | fraction << 13);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+/* `value` is already an f16 number. */
+static uint16_t encode_f16(float value) {
+    float magnitude = fabsf(value);
+    uint32_t bits = isnan(value)           ? 0x7e00
+                    : isinf(value)         ? 0x7c00
+                    : magnitude < 0x1p-14F ? (uint32_t)(magnitude * 0x1p24F)
+                                           : (bits_of(magnitude) >> 13) - (112 << 10);
+    return (uint16_t)(bits | (signbit(value) ? 0x8000 : 0));
+}
+
+double ops_element_get(ops_dtype dtype, const void *data, int64_t index) {
+    switch (dtype) {
+    case OPS_F32: return ((const float *)data)[index];
+    case OPS_F16: return decode_f16(((const uint16_t *)data)[index]);
+    case OPS_BF16: return float_of((uint32_t)((const uint16_t *)data)[index] << 16);
+    case OPS_F64: return ((const double *)data)[index];
+    case OPS_S8: return ((const int8_t *)data)[index];
+    case OPS_U8: return ((const uint8_t *)data)[index];
+    case OPS_S32: return ((const int32_t *)data)[index];
+    case OPS_S64: return (double)((const int64_t *)data)[index];
+    case OPS_BOOL: return ((const uint8_t *)data)[index] != 0;
+    }
+    return NAN;
+}
+
+void ops_element_set(ops_dtype dtype, void *data, int64_t index, double value) {
+    if (!ops_dtype_size(dtype))
+        return;
+    if (dtype != OPS_F32)
+        value = round_to_dtype(dtype, value);
+    switch (dtype) {
+    case OPS_F32: ((float *)data)[index] = (float)value; break;
+    case OPS_F16: ((uint16_t *)data)[index] = encode_f16((float)value); break;
+    case OPS_BF16: ((uint16_t *)data)[index] = (uint16_t)(bits_of((float)value) >> 16); break;
+    case OPS_F64: ((double *)data)[index] = value; break;
+    case OPS_S8: ((int8_t *)data)[index] = (int8_t)value; break;
+    case OPS_U8:
+    case OPS_BOOL: ((uint8_t *)data)[index] = (uint8_t)value; break;
+    case OPS_S32: ((int32_t *)data)[index] = (int32_t)value; break;
+    case OPS_S64: ((int64_t *)data)[index] = (int64_t)value; break;
+    }
+}

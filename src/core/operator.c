@@ -1,0 +1,82 @@
+/* Reading and checking a call through its operator's description. */
+#include "core/operator.h"
+
+#include "core/overlap.h"
+#include "core/packed.h"
+
+#include <assert.h>
+#include <string.h>
+
+static ops_status adopt_packed_weights(call *c) {
+    const op_def *op = c->op;
+    const ops_tensor **weights = operand_slot(op, &c->args, op->weights);
+    const ops_tensor *stored = &c->packed->weights;
+    const char *name = op->operands[op->weights].name;
+    if (c->packed->op != op)
+        return INVALID("packed holds the weights of a %s", c->packed->op->name);
+    if (*weights && ((*weights)->dtype != stored->dtype || !same_shape(stored, *weights)))
+        return INVALID("%s must be null or like the packed weights (%s, %s)", name,
+                       SHAPE_TEXT(stored), dtype_names[stored->dtype]);
+    *weights = stored;
+    return OPS_OK;
+}
+
+ops_status read_call(const void *args, call *c) {
+    if (!args)
+        return INVALID("args is null");
+    ops_kind kind = ((const ops_args *)args)->kind;
+    for (const op_def *const *op = operators; *op; op++)
+        if ((*op)->kind == kind)
+            return read_call_of(*op, args, c);
+    return INVALID("args has an unknown kind (%d); start from a defaults() helper", (int)kind);
+}
+
+ops_status read_call_of(const op_def *op, const void *args, call *c) {
+    if (!args || ((const ops_args *)args)->kind != op->kind)
+        return INVALID("%s: args is null or not from its defaults() helper", op->name);
+    c->op = op;
+    assert(op->args_bytes <= MAX_ARGS_BYTES && op->problem_bytes <= MAX_PROBLEM_BYTES);
+    if (((const ops_args *)args)->size != op->args_bytes)
+        op->defaults(&c->args);
+    size_t oldest = op->oldest_args_bytes ? op->oldest_args_bytes : op->args_bytes;
+    TRY(blame(op->name, read_sized("args", args, oldest, &c->args, op->args_bytes)));
+    c->packed = op->packed_offset ? *packed_slot(op, &c->args) : NULL;
+    return c->packed ? blame(op->name, adopt_packed_weights(c)) : OPS_OK;
+}
+
+ops_status analyze_call(const call *c, any_problem *problem) {
+    const op_def *op = c->op;
+    if ((unsigned)c->args.head.math > OPS_MATH_TF32)
+        return INVALID("math (%d) is not an ops_math", (int)c->args.head.math);
+    if ((unsigned)c->args.head.reproducible > 1)
+        return INVALID("reproducible (%d) must be 0 or 1", c->args.head.reproducible);
+    for (int i = 0; i < op->operand_count; i++) {
+        const operand_def *def = &op->operands[i];
+        const ops_tensor *tensor = operand_of(c, i);
+        if (!tensor && !def->optional)
+            return INVALID("%s is required", def->name);
+        if (!tensor)
+            continue;
+        TRY(check_tensor(def->name, tensor));
+        if (def->role != OPS_ROLE_INPUT && overlaps_itself(tensor))
+            return INVALID("%s (shape %s, strides %s) is an output, so its elements must differ",
+                           def->name, SHAPE_TEXT(tensor),
+                           sizes_text(tensor->rank, tensor->strides).text);
+    }
+    memset(problem, 0, op->problem_bytes);
+    return op->analyze(&c->args, problem);
+}
+
+int find_operand(const op_def *op, const char *name) {
+    for (int i = 0; i < op->operand_count; i++)
+        if (!strcmp(op->operands[i].name, name))
+            return i;
+    return -1;
+}
+
+bool is_in_place(const call *c, int input, int output) {
+    const char *may_be = c->op->operands[input].may_be;
+    const ops_tensor *in = operand_of(c, input), *out = operand_of(c, output);
+    return may_be && in && out && in->data && in->data == out->data && in->dtype == out->dtype &&
+           same_layout(in, out) && !strcmp(may_be, c->op->operands[output].name);
+}

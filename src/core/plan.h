@@ -1,0 +1,27 @@
+/* A plan: all that is decided about a call before its data pointers are known. */
+#ifndef OPS_CORE_PLAN_H
+#define OPS_CORE_PLAN_H
+
+#include "core/context.h"
+
+typedef struct plan {
+    const solver *solver;
+    config config;
+    bool nothing_to_do;     /* the outputs are empty */
+    size_t repacked_bytes;  /* workspace for weights that are packed on every call */
+    size_t workspace_bytes; /* in all, with room to align it */
+    struct {
+        size_t before, bytes; /* as ops_tensor_bytes() gives them */
+    } extent[OPS_MAX_OPERANDS];
+    any_problem problem; /* last, since the cache keeps only the part in use */
+} plan;
+
+/* A launch of a plan, still without operands and workspace. */
+launch launch_of(ops_context *context, const plan *p);
+
+ops_status check_data_pointer(const call *c, int operand);
+
+/* Checks the call's data pointers, finds it a workspace, and runs it. */
+ops_status execute(ops_context *context, const call *c, const plan *p);
+
+#endif
