@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS include/ops/status.h version_lines REGEX "define OPS_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
+list(JOIN version . version)
+project(libops VERSION ${version} DESCRIPTION "Deep-learning operators for CPUs and GPUs" LANGUAGES C)
+
+option(OPS_CUDA "Add the CUDA kernels" OFF)
+option(OPS_TOOLS "Build the command-line tools and the backend plugins" ${PROJECT_IS_TOP_LEVEL})
+option(OPS_TESTS "Build the tests" OFF)
+option(OPS_WERROR "Treat warnings as errors" OFF)
+option(OPS_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, to test them on AVX2" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The type of build" FORCE)
+endif()
+
+include(GNUInstallDirs)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${OPS_WERROR})
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wvla>"
+  "$<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes;-Wno-missing-field-initializers>")
+
+# The build tree has the shape of an installation, so the tools find their plugins in both.
+set(OPS_BACKEND_DIR ${CMAKE_INSTALL_LIBDIR}/ops)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+file(RELATIVE_PATH OPS_LIB_FROM_BIN ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+
+add_subdirectory(src)
+include(cmake/install.cmake)
+if(OPS_TOOLS OR OPS_TESTS)
+  add_subdirectory(harness)
+endif()
+if(OPS_TOOLS)
+  add_subdirectory(backends)
+  add_subdirectory(bench)
+endif()
+if(OPS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

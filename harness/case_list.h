@@ -1,0 +1,28 @@
+/* The cases that a tool is given, as lines or as files of lines. */
+#ifndef OPS_HARNESS_CASE_LIST_H
+#define OPS_HARNESS_CASE_LIST_H
+
+#include "harness/message.h"
+
+/* Text, since a parsed case is some 3 KiB and a log may have millions. */
+typedef struct listed_case {
+    char *line;  /* canonical */
+    char *name;  /* or "" */
+    char *place; /* "path:number", or "argument" */
+    int64_t count;
+} listed_case;
+
+typedef struct case_list {
+    listed_case *cases;
+    size_t count, capacity;
+} case_list;
+
+/* Adds the case of a line, if it has one. */
+bool add_case_line(case_list *list, const char *line, const char *place);
+
+/* Adds a command-line argument: a case line, a file of them, or "-" for standard input. */
+bool add_case_argument(case_list *list, const char *argument);
+
+void free_case_list(case_list *list);
+
+#endif

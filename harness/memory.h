@@ -1,0 +1,30 @@
+/* Blocks of memory for tensors: on a device, or on the host beside an inaccessible page. */
+#ifndef OPS_HARNESS_MEMORY_H
+#define OPS_HARNESS_MEMORY_H
+
+#include "harness/message.h"
+
+typedef enum placement {
+    PLACE_ON_DEVICE,    /* from ops_malloc() */
+    PLACE_ON_HOST,      /* from malloc() */
+    PLACE_BEFORE_GUARD, /* on the host, ending where an inaccessible page starts */
+    PLACE_AFTER_GUARD   /* on the host, starting where one ends */
+} placement;
+
+typedef struct block {
+    char *start;
+    size_t bytes;
+    placement placement;
+    ops_context *context;
+    void *allocation;
+    size_t allocated_bytes;
+} block;
+
+/* `start` lies `offset` bytes past an aligned address, unless a guard page fixes it. */
+bool block_create(block *b, ops_context *context, placement where, size_t bytes, size_t offset);
+void block_destroy(block *b);
+
+/* Sets every byte to 0xff, which is a NaN in every float type. */
+bool block_poison(const block *b);
+
+#endif

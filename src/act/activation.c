@@ -1,0 +1,19 @@
+#include "act/activation.h"
+
+#include <math.h>
+
+const char *const activation_words[] = {"none",    "relu",      "clamp", "leaky_relu",
+                                        "sigmoid", "tanh",      "silu",  "hard_swish",
+                                        "gelu",    "gelu_tanh", NULL};
+
+ops_status check_activation(activation *act) {
+    if ((unsigned)act->kind >= COUNT_OF(activation_words) - 1)
+        return INVALID("act (%d) is not an ops_activation", (int)act->kind);
+    if (act->kind == OPS_ACT_CLAMP && !(act->low <= act->high))
+        return INVALID("clamp_min (%g) must not exceed clamp_max (%g)", act->low, act->high);
+    if (act->kind != OPS_ACT_CLAMP) {
+        act->low = act->kind == OPS_ACT_RELU ? 0 : -INFINITY;
+        act->high = INFINITY;
+    }
+    return OPS_OK;
+}

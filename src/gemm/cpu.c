@@ -1,0 +1,112 @@
+#include "gemm/cpu.h"
+
+#include "core/parallel.h"
+
+gemm_view view_of(const gemm_problem *p, void *const *data, int64_t batch, bool swap) {
+    int64_t offsets[GEMM_STRIDED];
+    gemm_batch_offsets(p, batch, offsets);
+    gemm_view v;
+    v.m = swap ? p->n : p->m, v.n = swap ? p->m : p->n, v.k = p->k;
+    v.b_matrix = offsets[GEMM_B_MATRIX];
+    for (int i = 0; i < PRODUCT_OPERANDS; i++) {
+        matrix own = {data && data[i] ? (float *)data[i] + offsets[i] : NULL, p->strides[i].row,
+                      p->strides[i].col};
+        v.operand[swap && i <= PRODUCT_W ? PRODUCT_W - i : i] = swap ? transposed(own) : own;
+    }
+    return v;
+}
+
+product_shape shape_of(const gemm_problem *p, bool swap) {
+    gemm_view v = view_of(p, NULL, 0, swap);
+    const matrix *bias = &v.operand[PRODUCT_BIAS];
+    const ops_dtype *present = p->epilogue.dtype;
+    return (product_shape){
+        .m = v.m,
+        .n = v.n,
+        .k = v.k,
+        .count = p->batches,
+        .runs = 1,
+        .a_step = v.operand[PRODUCT_X].col,
+        .a_row = v.operand[PRODUCT_X].row,
+        .a_reuse = 1,
+        .work = 1,
+        .regions = 1,
+        .b_row = v.operand[PRODUCT_W].row,
+        .b_col = v.operand[PRODUCT_W].col,
+        .epilogue = &p->epilogue,
+        .contiguous_y = v.operand[PRODUCT_Y].col == 1 &&
+                        (!present[PRODUCT_RESIDUAL] || v.operand[PRODUCT_RESIDUAL].col == 1) &&
+                        (!present[PRODUCT_BIAS] || (bias->col == 1 && bias->row == 0)),
+    };
+}
+
+bool may_swap(const request *r) {
+    const gemm_problem *p = r->problem;
+    return !r->constant_weights && (p->strides[PRODUCT_Y].row == 1 || p->n < 4 * MAX_LANES);
+}
+
+static void list_rows(row_list *list, matrix m, range rows, int64_t col) {
+    list->data = m.data ? matrix_at(m, rows.first, col).data : NULL;
+    list->col = m.col;
+    for (int64_t i = 0; m.data && i < rows.count; i++)
+        list->at[i] = i * m.row;
+}
+
+static matrix corner_of(matrix m, range rows, range cols) {
+    return m.data ? matrix_at(m, rows.first, cols.first) : m;
+}
+
+void aim_output(output_block *out, const launch *l, const gemm_view *v, range rows, range cols) {
+    out->epilogue = &((const gemm_problem *)l->problem)->epilogue;
+    list_rows(&out->y, v->operand[PRODUCT_Y], rows, cols.first);
+    list_rows(&out->residual, v->operand[PRODUCT_RESIDUAL], rows, cols.first);
+    out->scale = corner_of(v->operand[PRODUCT_SCALE], rows, cols);
+    out->bias = corner_of(v->operand[PRODUCT_BIAS], rows, cols);
+}
+
+matrix block_of_b(const launch *l, const gemm_view *v, int64_t col) {
+    if (!l->config->format.layout)
+        return matrix_at(v->operand[PRODUCT_W], 0, col);
+    int64_t width = (int64_t)l->config->format.variant * l->machine->lanes;
+    int64_t first = v->b_matrix * round_up(v->n, width) + col;
+    return (matrix){(float *)l->data[PRODUCT_W] + first * v->k, width, width * v->k};
+}
+
+void start_block(product *p, const launch *l, const gemm_view *v, range rows, range cols,
+                 void *slot) {
+    product_start(p, l, rows.count, cols.count, slot);
+    aim_output(&p->out, l, v, rows, cols);
+    if (v->k == 0) {
+        product_sum_nothing(p);
+        return;
+    }
+    list_rows(&p->a, v->operand[PRODUCT_X], rows, 0);
+    p->b = block_of_b(l, v, cols.first);
+}
+
+static void run_block(const void *state, int64_t task, void *slot) {
+    const launch *l = state;
+    const int64_t *knob = l->config->knob;
+    int64_t parts = knob[KNOB_ROW_PARTS] * knob[KNOB_COL_PARTS];
+    gemm_view v = view_of(l->problem, l->data, task / parts, knob[KNOB_SWAP]);
+    range rows, cols;
+    product_part(l, v.m, v.n, task % parts, &rows, &cols);
+    product p;
+    start_block(&p, l, &v, rows, cols, slot);
+    product_add(&p, (run){0, 0, v.k});
+    product_finish(&p);
+}
+
+ops_status run_blocks(const launch *l) {
+    parallel_run(l, l->config->tasks, run_block, l);
+    return OPS_OK;
+}
+
+static ops_status check_types(const void *untyped) {
+    const ops_gemm_args *args = untyped;
+    return check_all_f32(&EPILOGUE_ARGS(args), args->a, args->b);
+}
+
+static const solver *const solvers[] = {&gemm_small, &gemm_skinny, &gemm_split_k, &gemm_blocked,
+                                        NULL};
+const solver_list gemm_cpu_solvers = {check_types, solvers};

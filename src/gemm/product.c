@@ -1,0 +1,190 @@
+#include "gemm/product.h"
+
+#include "core/parallel.h"
+
+/* Rows go through the kernel and the epilogue in chunks, so that their sums are still in cache. A
+ * multiple of every tile height and vector length; the last chunk takes up to half as many more. */
+enum { CHUNK_ROWS = 48, LONGEST_CHUNK = CHUNK_ROWS * 3 / 2 };
+
+static int64_t panel_width(const machine *m, const int64_t *knob) {
+    return knob[KNOB_VECTORS] * m->lanes;
+}
+
+/* Rows that are an odd number of cache lines apart use all the sets of a cache. */
+static int64_t copied_a_row(const int64_t *knob) {
+    const int64_t line = CACHE_LINE / sizeof(float);
+    return (ceil_div(knob[KNOB_DEPTH], line) | 1) * line;
+}
+
+static int64_t copied_a_bytes(const int64_t *knob, int64_t rows) {
+    return knob[KNOB_COPY_A] * min64(rows, LONGEST_CHUNK) * copied_a_row(knob) * 4;
+}
+
+/* B in place still needs its last columns packed, if they do not fill a vector. */
+static int64_t packed_b_bytes(const machine *m, const int64_t *knob, int64_t cols) {
+    int64_t packed_cols = knob[KNOB_B_SOURCE] == B_PACK_NOW   ? cols
+                          : knob[KNOB_B_SOURCE] == B_IN_PLACE ? 1
+                                                              : 0;
+    return round_up(packed_cols, panel_width(m, knob)) * knob[KNOB_DEPTH] * 4;
+}
+
+int64_t product_slot_bytes(const machine *m, const int64_t *knob, int64_t rows, int64_t cols,
+                           bool keeps_sums) {
+    return 3 * slot_part(rows * 8) + slot_part(copied_a_bytes(knob, rows)) +
+           slot_part(packed_b_bytes(m, knob, cols)) +
+           (keeps_sums ? rows * round_up(cols, m->lanes) * 4 : 0);
+}
+
+void product_part(const launch *l, int64_t m, int64_t n, int64_t index, range *rows, range *cols) {
+    const int64_t *knob = l->config->knob;
+    int64_t row_parts = knob[KNOB_ROW_PARTS], col_parts = knob[KNOB_COL_PARTS];
+    /* Neighbouring tasks share the larger operand, so that each worker reads only its own part. */
+    int64_t row_part = m > n ? index / col_parts : index % row_parts;
+    int64_t col_part = m > n ? index % col_parts : index / row_parts;
+    *rows =
+        split_evenly(m, TILE_ROWS(l->machine->registers, knob[KNOB_VECTORS]), row_parts, row_part);
+    *cols = split_evenly(n, panel_width(l->machine, knob), col_parts, col_part);
+}
+
+void product_start(product *p, const launch *l, int64_t rows, int64_t cols, void *slot) {
+    p->machine = l->machine, p->knob = l->config->knob;
+    p->rows = rows, p->cols = cols,
+    p->sums_row = (cols + l->machine->lanes - 1) & -l->machine->lanes;
+    p->slot = slot;
+    p->a.at = take_from_slot(&p->slot, rows * 8);
+    p->out.y.at = take_from_slot(&p->slot, rows * 8);
+    p->out.residual.at = take_from_slot(&p->slot, rows * 8);
+    p->raw = NULL;
+    p->resume = false, p->run_count = 0, p->depth = 0;
+}
+
+void product_sum_nothing(product *p) {
+    p->a = p->out.y; /* any addresses will do, since no run reads them */
+    p->b = (matrix){p->out.y.data, 0, 0};
+}
+
+/* Packs the stretch's rows of B from column `first` on, and gives the block that reads them. */
+static tile_block pack_b(const product *p, tile_block block, int64_t first, float *to, run *runs) {
+    int64_t width = panel_width(p->machine, p->knob), packed_rows = 0;
+    for (int i = 0; i < p->run_count; i++) {
+        matrix from = {p->b.data + p->runs[i].b_offset + first * p->b.col, p->b.row, p->b.col};
+        panels part = {to + packed_rows * width, width, p->depth * width};
+        SIMD_PICK(copy_kernels, p->machine)->pack(part, from, p->runs[i].length, p->cols - first);
+        runs[i] = (run){block.runs[i].a_offset, packed_rows * width, p->runs[i].length};
+        packed_rows += p->runs[i].length;
+    }
+    block.b = to, block.b_row = width, block.b_panel = p->depth * width;
+    block.runs = runs, block.cols = p->cols - first;
+    return block;
+}
+
+/* Copies a chunk of rows of A, and gives the list that reads them with the run's own offset. */
+static row_list copy_a(const product *p, range rows, float *to, int64_t *at) {
+    int64_t stride = copied_a_row(p->knob), offset = p->runs[0].a_offset;
+    const int64_t *from = p->a.at + rows.first;
+    for (int64_t i = 0, span; i < rows.count; i += span) {
+        span = even_span(from + i, rows.count - i);
+        matrix part = {p->a.data + from[i] + offset, span > 1 ? from[i + 1] - from[i] : 0,
+                       p->a.col};
+        SIMD_PICK(copy_kernels, p->machine)
+            ->copy((matrix){to + i * stride, stride, 1}, part, span, p->depth);
+    }
+    for (int64_t i = 0; i < rows.count; i++)
+        at[i] = i * stride - offset;
+    return (row_list){to, at, 1};
+}
+
+/* The blocks that cover the columns: one, or B in place and then its packed last columns. */
+typedef struct stretch {
+    tile_block blocks[2];
+    int count;
+    run packed_runs[MAX_RUNS];
+} stretch;
+
+static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
+    int64_t width = panel_width(p->machine, p->knob);
+    tile_block block = {.cols = p->cols,
+                        .b = p->b.data,
+                        .b_row = p->b.row,
+                        .b_panel = p->b.col,
+                        .vectors = (int)p->knob[KNOB_VECTORS],
+                        .run_count = p->run_count,
+                        .runs = p->runs,
+                        .sums_row = p->sums_row,
+                        .resume = p->resume};
+    s->count = 0;
+    if (p->knob[KNOB_B_SOURCE] == B_PACKED && p->run_count) {
+        /* What follows is the next stretch of these panels, or else the next task's panels. */
+        const run *final = &p->runs[p->run_count - 1];
+        block.prefetch_offset =
+            last ? ceil_div(p->cols, width) * p->b.col : final->b_offset + final->length * width;
+    } else if (p->knob[KNOB_B_SOURCE] == B_IN_PLACE) {
+        block.b_panel = width;
+        block.cols &= -p->machine->lanes;
+    } else if (p->knob[KNOB_B_SOURCE] == B_PACK_NOW) {
+        block.cols = 0;
+    }
+    if (block.cols > 0)
+        s->blocks[s->count++] = block;
+    if (block.cols < p->cols)
+        s->blocks[s->count++] = pack_b(p, block, block.cols, packed, s->packed_runs);
+}
+
+static void multiply_stretch(product *p, bool last) {
+    char *slot = p->slot;
+    float *copied = take_from_slot(&slot, copied_a_bytes(p->knob, p->rows));
+    float *packed = take_from_slot(&slot, packed_b_bytes(p->machine, p->knob, p->cols));
+    float *sums = p->raw ? p->raw : (float *)slot;
+    bool stores = last && !p->raw, in_registers = stores && output_is_simple(&p->out);
+    stretch s;
+    prepare_b(p, last, packed, &s);
+
+    for (range rows = {0, 0}; (rows.first += rows.count) < p->rows;) {
+        int64_t left = p->rows - rows.first, copied_at[LONGEST_CHUNK];
+        rows.count = left <= LONGEST_CHUNK ? left : CHUNK_ROWS;
+        row_list a = {p->a.data, p->a.at + rows.first, p->a.col};
+        if (p->knob[KNOB_COPY_A] && p->run_count)
+            a = copy_a(p, rows, copied, copied_at);
+        /* A product of one stretch uses the same sums for every chunk. */
+        float *chunk_sums = sums + (stores && !p->resume ? 0 : rows.first * p->sums_row);
+
+        for (int64_t i = 0, col = 0; i < s.count; col += s.blocks[i++].cols) {
+            tile_block *block = &s.blocks[i];
+            output_block out;
+            if (in_registers)
+                out = output_at(&p->out, rows.first, col);
+            block->rows = rows.count, block->a = a, block->sums = chunk_sums + col;
+            block->out = in_registers ? &out : NULL;
+            SIMD_PICK(tile_kernels, p->machine)->multiply(block);
+            block->prefetch_offset = 0; /* the first chunk has done it */
+        }
+        if (stores && !in_registers) {
+            output_block out = output_at(&p->out, rows.first, 0);
+            SIMD_PICK(output_kernels, p->machine)
+                ->finish(&out, chunk_sums, p->sums_row, rows.count, p->cols);
+        }
+    }
+    p->resume = true, p->run_count = 0, p->depth = 0;
+}
+
+void product_add(product *p, run added) {
+    while (added.length > 0) {
+        if (p->depth == p->knob[KNOB_DEPTH] || p->run_count == MAX_RUNS)
+            multiply_stretch(p, false);
+        int64_t length = min64(added.length, p->knob[KNOB_DEPTH] - p->depth);
+        run *previous = p->run_count ? &p->runs[p->run_count - 1] : NULL;
+        if (previous && previous->a_offset + previous->length * p->a.col == added.a_offset &&
+            previous->b_offset + previous->length * p->b.row == added.b_offset)
+            previous->length += length;
+        else
+            p->runs[p->run_count++] = (run){added.a_offset, added.b_offset, length};
+        p->depth += length;
+        added.a_offset += length * p->a.col;
+        added.b_offset += length * p->b.row;
+        added.length -= length;
+    }
+}
+
+void product_finish(product *p) {
+    multiply_stretch(p, true);
+}

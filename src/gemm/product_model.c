@@ -1,0 +1,168 @@
+/* The cost model of products: which blockings to offer, and how long each would take. */
+#include "core/parallel.h"
+#include "gemm/product.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Cycles for each element that comes from beyond L2, where a prefetcher hides most of the wait. */
+#define STREAMED 0.10
+/* The same where nothing hides it. */
+#define FETCHED 0.35
+
+enum {
+    SHORTEST_PART = 24,   /* rows; the B that a task loads should serve a few tiles */
+    LONGEST_PART = 1536,  /* rows; packing B is negligible beside so many */
+    MAX_SUMS = 512 << 10, /* of one task: 2 MiB */
+    TASK_CYCLES = 250,
+    ROW_CYCLES = 3, /* to list a row */
+    RUN_CYCLES = 8, /* for a tile to begin a run */
+};
+
+/* Rows a multiple of 1 KiB apart crowd into a few sets of L1. */
+static bool crowds_cache(int64_t stride) {
+    return stride != 0 && stride % 256 == 0;
+}
+
+static double cost_of_a(const machine *m, const product_shape *s, const int64_t *knob,
+                        double elements, double tile_time) {
+    double from_afar = (double)s->m * (double)s->k * 4 / s->a_reuse > (double)m->l2_bytes / 2
+                           ? STREAMED / s->a_reuse
+                           : 0;
+    /* Short stretches of long rows each begin with a miss. */
+    if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
+        from_afar *= 1 + 256.0 / (double)knob[KNOB_DEPTH];
+    if (knob[KNOB_COPY_A])
+        return elements * (from_afar + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
+    if (llabs(s->a_step) > 1)
+        return elements * (from_afar + 0.15) + tile_time * (crowds_cache(s->a_step) ? 1.0 : 0.15);
+    return elements * from_afar;
+}
+
+static double cost_of_b(const machine *m, const product_shape *s, const int64_t *knob, int64_t rows,
+                        int64_t cols) {
+    double elements = (double)s->k * (double)cols;
+    double stretch_bytes = (double)min64(knob[KNOB_DEPTH], s->k) * (double)cols * 4;
+    bool far = (double)s->k * (double)s->n * 4 > (double)m->l2_bytes / 2;
+    /* The stretch in use and the one that is prefetched should both fit, beside A and the sums. */
+    double room = (double)m->l2_bytes / (knob[KNOB_B_SOURCE] == B_PACKED ? 3.5 : 2);
+    double passes = (double)ceil_div(rows, TILE_ROWS(m->registers, knob[KNOB_VECTORS]));
+    double cycles = (passes - 1) * elements * STREAMED * fmax(0, 1 - room / stretch_bytes);
+    switch ((b_source)knob[KNOB_B_SOURCE]) {
+    case B_PACKED: return cycles + (far ? elements * STREAMED : 0);
+    case B_PACK_NOW: {
+        double piece = (double)(s->b_col == 1 ? cols : min64(knob[KNOB_DEPTH], s->k / s->runs + 1));
+        double move = s->b_col == 1 ? 2.0 / m->lanes : s->b_row == 1 ? 4.0 / m->lanes : 1.5;
+        return cycles + elements * (move + (far ? FETCHED * (1 + 64 / piece) : 0));
+    }
+    case B_IN_PLACE: {
+        /* A panel's rows lie apart: they miss L1 on each pass unless all of B fits there, and no
+         * prefetcher follows more than a few of them. */
+        double span = (double)min64(knob[KNOB_DEPTH], s->k) * (double)llabs(s->b_row) * 4;
+        double each_pass = span <= 24 << 10 ? 0 : crowds_cache(s->b_row) ? 0.3 : 0.04;
+        double first = !far                     ? 0
+                       : knob[KNOB_DEPTH] <= 16 ? FETCHED * (1 + 64.0 / (double)cols)
+                                                : 1.5;
+        return cycles + elements * (first + (knob[KNOB_DEPTH] <= 16 ? 0 : passes * each_pass));
+    }
+    }
+    return cycles;
+}
+
+static void offer_blocking(const request *r, offers *to, const product_shape *s, config c) {
+    const machine *m = r->machine;
+    const int64_t *knob = c.knob;
+    int vectors = (int)knob[KNOB_VECTORS], height = TILE_ROWS(m->registers, vectors);
+    int64_t rows = split_evenly(s->m, height, knob[KNOB_ROW_PARTS], 0).count;
+    int64_t cols = split_evenly(s->n, (int64_t)vectors * m->lanes, knob[KNOB_COL_PARTS], 0).count;
+    if (rows * cols > MAX_SUMS)
+        return;
+    int64_t stretches = max64(ceil_div(s->k, knob[KNOB_DEPTH]), 1);
+    bool simple = s->contiguous_y && epilogue_is_simple(s->epilogue);
+    c.slot_bytes =
+        product_slot_bytes(m, knob, rows, cols, stretches > 1 || !simple || s->runs >= MAX_RUNS);
+
+    double depth = s->work * (double)s->k / (double)stretches, sums = (double)(rows * cols);
+    double tiles = (double)(ceil_div(rows, height) * ceil_div(cols, (int64_t)vectors * m->lanes));
+    double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
+    double cycles = TASK_CYCLES + ROW_CYCLES * (double)rows + tile_time +
+                    tiles * (double)(s->runs - 1) * RUN_CYCLES +
+                    cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
+                    cost_of_b(m, s, knob, rows, cols);
+    /* Each further region has tiles of its own, which are mostly not full. */
+    cycles += (double)(s->regions - 1) / (double)knob[KNOB_ROW_PARTS] *
+              (TASK_CYCLES + 0.3 * (double)stretches * tile_cycles(m, 1, cols, vectors, depth));
+    cycles += (double)(stretches - 1) * sums *
+              (1.0 / m->lanes + (sums * 4 > (double)m->l2_bytes / 4 ? 2 * STREAMED : 0));
+    if (!simple)
+        cycles += sums * finish_cycles(s->epilogue, s->contiguous_y, m->lanes);
+    /* Narrow columns of a large y are written in pieces too short for the prefetcher. */
+    if (cols < s->n && (double)s->m * (double)s->n * 4 > (double)m->l2_bytes / 2)
+        cycles += (double)rows * 12;
+
+    /* The first part is the largest; where there are many, the mean counts. */
+    int64_t parts = knob[KNOB_ROW_PARTS] * knob[KNOB_COL_PARTS];
+    double mean_share = (double)s->m * (double)s->n / (double)parts / sums;
+    double rounds = (double)ceil_div(parts * s->count, m->threads);
+    cycles *= m->threads == 1 ? mean_share : mean_share + (1 - mean_share) / rounds;
+    double extra_seconds = c.seconds;
+    schedule(&c, m, parts * s->count, cycles);
+    c.seconds += extra_seconds;
+    offer(to, &c);
+}
+
+/* The next count of parts to try after `parts`, up to `most`: about double, and where possible a
+ * multiple of the threads. Past `most`, 0. */
+static int64_t more_parts(int64_t parts, int64_t most, int threads) {
+    if (parts >= most)
+        return 0;
+    return min64(parts * 2 > threads ? round_up(parts * 2 - threads + 1, threads) : parts * 2,
+                 most);
+}
+
+static void offer_partitions(const request *r, offers *to, const product_shape *s, config c) {
+    const machine *m = r->machine;
+    int64_t width = c.knob[KNOB_VECTORS] * m->lanes, depth = c.knob[KNOB_DEPTH];
+    /* A stretch of B fills at most L2, unless one strip is all that reads it. */
+    int64_t widest = s->m <= MAX_TILE_ROWS ? 8192 : max64(m->l2_bytes / 4 / depth, width);
+    int64_t most_cols = ceil_div(s->n, width), most_rows = ceil_div(s->m, SHORTEST_PART);
+    int64_t fewest_rows = ceil_div(s->m, LONGEST_PART);
+    for (int64_t cols = min64(ceil_div(s->n, widest), most_cols); cols;
+         cols = more_parts(cols, most_cols, m->threads))
+        for (int64_t rows = fewest_rows; rows; rows = more_parts(rows, most_rows, m->threads)) {
+            c.knob[KNOB_ROW_PARTS] = rows, c.knob[KNOB_COL_PARTS] = cols;
+            offer_blocking(r, to, s, c);
+        }
+}
+
+static void offer_depths(const request *r, offers *to, const product_shape *s, config c) {
+    /* Six rows of A and a panel of B should fit L1 together. A shallower stretch lets the packed B
+     * of a wide panel fit the stack; a deeper one saves passes over the sums. */
+    static const int64_t limits[] = {128, 256, 512, MAX_STRETCH};
+    if (r->reproducible)
+        c.knob[KNOB_DEPTH] = REPRODUCIBLE_DEPTH;
+    if (c.knob[KNOB_DEPTH]) {
+        offer_partitions(r, to, s, c);
+        return;
+    }
+    for (int i = 0; i < COUNT_OF(limits); i++) {
+        int64_t depth = round_up(ceil_div(max64(s->k, 1), ceil_div(max64(s->k, 1), limits[i])), 4);
+        if (depth != c.knob[KNOB_DEPTH]) {
+            c.knob[KNOB_DEPTH] = depth;
+            offer_partitions(r, to, s, c);
+        }
+    }
+}
+
+void product_propose(const request *r, offers *to, const product_shape *shape, const config *base) {
+    widths choices = panel_widths(r->machine, shape->n);
+    for (int i = 0; i < choices.count; i++) {
+        config c = *base;
+        c.knob[KNOB_VECTORS] = choices.vectors[i];
+        c.format.variant = c.format.layout ? choices.vectors[i] : 0;
+        offer_depths(r, to, shape, c);
+        c.knob[KNOB_COPY_A] = 1;
+        if (shape->runs == 1 && (llabs(shape->a_step) > 1 || crowds_cache(shape->a_row)))
+            offer_depths(r, to, shape, c);
+    }
+}

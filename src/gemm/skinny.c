@@ -1,0 +1,112 @@
+/* GEMM of a few rows, or swapped, of a few columns. A task takes a range of columns. */
+#include "gemm/skinny.h"
+#include "core/parallel.h"
+#include "gemm/cpu.h"
+
+#include <math.h>
+
+enum {
+    MOST_ROWS = 2 * SKINNY_ROWS,
+    WIDEST_PART = 4096, /* its sums should stay in cache */
+    NARROWEST_PART = 64,
+};
+
+static bool suits(const request *r, bool swap) {
+    gemm_view v = view_of(r->problem, NULL, 0, swap);
+    const matrix *b = &v.operand[PRODUCT_W];
+    if (r->constant_weights)
+        return !swap && v.m <= SKINNY_ROWS;
+    return v.m <= MOST_ROWS && (b->col == 1 || b->row == 1);
+}
+
+static const char *refuse(const request *r) {
+    if (r->reproducible)
+        return "reproducible math needs one solver for every size";
+    if (((const gemm_problem *)r->problem)->k == 0)
+        return "there is nothing to sum";
+    if (!suits(r, false) && !suits(r, true))
+        return "it takes a few rows, or columns, against a matrix with a unit stride";
+    return NULL;
+}
+
+static int64_t col_unit(const machine *m, const config *c) {
+    return max64(c->knob[KNOB_VECTORS], 1) * m->lanes;
+}
+
+static void offer_parts(const request *r, offers *to, config c) {
+    const machine *m = r->machine;
+    const gemm_problem *p = r->problem;
+    gemm_view v = view_of(p, NULL, 0, c.knob[KNOB_SWAP]);
+    bool by_rows = !c.format.layout && v.operand[PRODUCT_W].row != 1;
+    bool far = (double)v.n * (double)v.k * 4 > (double)m->l2_bytes / 2;
+    int64_t most = min64(ceil_div(v.n, NARROWEST_PART), ceil_div(v.n, col_unit(m, &c)));
+    for (int64_t wanted = ceil_div(v.n, WIDEST_PART), parts = 0; parts < most; wanted = parts * 2) {
+        parts = min64(wanted > 1 ? round_up(wanted, m->threads) : 1, most);
+        int64_t cols = round_up(split_evenly(v.n, col_unit(m, &c), parts, 0).count, m->lanes);
+        double arithmetic = (0.3 + (by_rows ? 0.7 : 0.5) * (double)v.m) / m->lanes;
+        double memory = far ? 0.16 * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
+        double per_sum = c.format.layout || by_rows ? 1 : 6;
+        c.knob[KNOB_COL_PARTS] = parts;
+        c.slot_bytes = slot_part(v.m * cols * 4) + v.m * min64(v.k, SKINNY_DEPTH) * 4;
+        schedule(&c, m, parts * p->batches,
+                 300 + (double)cols *
+                           ((double)v.k * fmax(arithmetic, memory) + per_sum * (double)v.m));
+        offer(to, &c);
+    }
+}
+
+static void propose(const request *r, offers *to) {
+    if (!r->constant_weights) {
+        for (int swap = 0; swap <= 1; swap++)
+            if (suits(r, swap))
+                offer_parts(r, to, (config){.knob[KNOB_SWAP] = swap});
+        return;
+    }
+    widths choices = panel_widths(r->machine, ((const gemm_problem *)r->problem)->n);
+    for (int i = 0; i < choices.count; i++)
+        offer_parts(r, to,
+                    (config){.knob[KNOB_VECTORS] = choices.vectors[i],
+                             .format = {&gemm_panels, choices.vectors[i]}});
+}
+
+static void run_part(const void *state, int64_t task, void *memory) {
+    const launch *l = state;
+    const machine *m = l->machine;
+    int64_t parts = l->config->knob[KNOB_COL_PARTS];
+    gemm_view v = view_of(l->problem, l->data, task / parts, l->config->knob[KNOB_SWAP]);
+    range cols = split_evenly(v.n, col_unit(m, l->config), parts, task % parts);
+    const skinny_kernels *kernels = SIMD_PICK(skinny_kernels, m);
+    matrix b = block_of_b(l, &v, cols.first);
+    void (*kernel)(const skinny_block *) = l->config->format.layout ? kernels->by_panels
+                                           : b.row == 1             ? kernels->by_columns
+                                                                    : kernels->by_rows;
+    char *slot = memory;
+    int64_t stride = round_up(cols.count, m->lanes);
+    matrix sums = {take_from_slot(&slot, v.m * stride * 4), stride, 1};
+    for (int64_t i = 0; i < v.m * stride; i++)
+        sums.data[i] = 0;
+
+    for (int64_t p = 0; p < v.k; p += SKINNY_DEPTH) {
+        int64_t depth = min64(SKINNY_DEPTH, v.k - p);
+        matrix a = matrix_at(v.operand[PRODUCT_X], 0, p);
+        if (a.col != 1) {
+            matrix copied = {(float *)slot, depth, 1};
+            SIMD_PICK(copy_kernels, m)->copy(copied, a, v.m, depth);
+            a = copied;
+        }
+        for (int64_t i = 0; i < v.m; i += SKINNY_ROWS)
+            kernel(&(skinny_block){min64(SKINNY_ROWS, v.m - i), cols.count, depth,
+                                   matrix_at(a, i, 0), matrix_at(b, p, 0), matrix_at(sums, i, 0)});
+    }
+    int64_t y_at[MOST_ROWS], residual_at[MOST_ROWS];
+    output_block out = {.y.at = y_at, .residual.at = residual_at};
+    aim_output(&out, l, &v, (range){0, v.m}, cols);
+    SIMD_PICK(output_kernels, m)->finish(&out, sums.data, stride, v.m, cols.count);
+}
+
+static ops_status run_skinny(const launch *l) {
+    parallel_run(l, l->config->tasks, run_part, l);
+    return OPS_OK;
+}
+
+const solver gemm_skinny = {"gemm.skinny", refuse, propose, run_skinny};

@@ -1,0 +1,24 @@
+/* The CPU kernels for a few rows of A against a large B, which they read once, in memory order. */
+#ifndef OPS_GEMM_SKINNY_H
+#define OPS_GEMM_SKINNY_H
+
+#include "gemm/copy.h"
+
+enum { SKINNY_ROWS = 4, SKINNY_DEPTH = 2048 };
+
+/* sums(i, j) += the sum over p of a(i, p) * b(p, j). The rows of `a` and `sums` are contiguous, and
+ * those of `sums` hold whole vectors. */
+typedef struct skinny_block {
+    int64_t rows, cols, depth;
+    matrix a, b, sums;
+} skinny_block;
+
+typedef struct skinny_kernels {
+    void (*by_rows)(const skinny_block *block);    /* b's rows are contiguous */
+    void (*by_columns)(const skinny_block *block); /* b's columns are */
+    /* b is in panels: `row` is their width, and `col` the distance between them. */
+    void (*by_panels)(const skinny_block *block);
+} skinny_kernels;
+SIMD_DECLARE(skinny_kernels, skinny_kernels);
+
+#endif

@@ -1,0 +1,120 @@
+/* A few rows times a large B. Memory bounds these, so each follows several streams of B at once:
+ *
+ *   by_rows      8 rows of B, from left to right; the sums live in L1
+ *   by_columns   8 / rows columns of B, from top to bottom; each lane has a sum of its own
+ *   by_panels    12 / rows vectors, from as many panels as that takes
+ */
+#include "gemm/skinny.h"
+#include "simd/simd.h"
+
+#define EACH_ROW(r)                                                                                \
+    UNROLLED_FOR (r, SKINNY_ROWS)                                                                  \
+        if ((r) < rows)
+
+/* Defines `name` as `body` with a constant number of rows. */
+#define FOR_ANY_ROWS(name, body)                                                                   \
+    static void name(const skinny_block *block) {                                                  \
+        UNROLLED_FOR (r, SKINNY_ROWS)                                                              \
+            if (block->rows == r + 1)                                                              \
+                body(r + 1, *block);                                                               \
+    }
+
+enum { STREAMS = 8, PANEL_SUMS = 12 };
+
+SIMD_INLINE void add_b_rows(int rows, int count, const skinny_block *s, int64_t p, int64_t j,
+                            int64_t lanes) {
+    vf sums[SKINNY_ROWS];
+    EACH_ROW (r)
+        sums[r] = vf_zero();
+    UNROLLED_FOR (i, STREAMS)
+        if (i < count) {
+            vf b = vf_load_upto(s->b.data + (p + i) * s->b.row + j, lanes);
+            EACH_ROW (r)
+                sums[r] = vf_fma(vf_set(s->a.data[r * s->a.row + p + i]), b, sums[r]);
+        }
+    EACH_ROW (r) {
+        float *total = s->sums.data + r * s->sums.row + j;
+        vf_store(total, vf_add(vf_load(total), sums[r]));
+    }
+}
+
+SIMD_INLINE void sweep_b_rows(int rows, int count, const skinny_block *s, int64_t p) {
+    int64_t j = 0;
+    for (; j <= s->cols - LANES; j += LANES)
+        add_b_rows(rows, count, s, p, j, LANES);
+    if (j < s->cols)
+        add_b_rows(rows, count, s, p, j, s->cols - j);
+}
+
+SIMD_INLINE void rows_body(int rows, skinny_block s) {
+    int64_t p = 0;
+    for (; p <= s.depth - STREAMS; p += STREAMS)
+        sweep_b_rows(rows, STREAMS, &s, p);
+    for (; p < s.depth; p++)
+        sweep_b_rows(rows, 1, &s, p);
+}
+FOR_ANY_ROWS(by_rows, rows_body)
+
+SIMD_INLINE void dot_step(int rows, int count, vf sums[][STREAMS], const skinny_block *s,
+                          const float *const *b, int64_t p, int64_t lanes) {
+    UNROLLED_FOR (i, STREAMS)
+        if (i < count) {
+            vf column = vf_load_upto(b[i] + p, lanes);
+            EACH_ROW (r)
+                sums[r][i] =
+                    vf_fma(vf_load_upto(s->a.data + r * s->a.row + p, lanes), column, sums[r][i]);
+        }
+}
+
+SIMD_INLINE void columns_body(int rows, skinny_block s) {
+    const int count = rows == 1 ? STREAMS : PANEL_SUMS / rows;
+    for (int64_t j = 0; j < s.cols; j += count) {
+        vf sums[SKINNY_ROWS][STREAMS];
+        const float *b[STREAMS];
+        UNROLLED_FOR (i, STREAMS) {
+            b[i] = s.b.data + min64(j + i, s.cols - 1) * s.b.col; /* the last one repeats */
+            EACH_ROW (r)
+                sums[r][i] = vf_zero();
+        }
+        int64_t p = 0;
+        for (; p <= s.depth - LANES; p += LANES)
+            dot_step(rows, count, sums, &s, b, p, LANES);
+        if (p < s.depth)
+            dot_step(rows, count, sums, &s, b, p, s.depth - p);
+        UNROLLED_FOR (i, STREAMS)
+            if (i < count && j + i < s.cols)
+                EACH_ROW (r)
+                    s.sums.data[r * s.sums.row + j + i] += vf_sum(sums[r][i]);
+    }
+}
+FOR_ANY_ROWS(by_columns, columns_body)
+
+SIMD_INLINE void panels_body(int rows, skinny_block s) {
+    const int count = rows == 1 ? STREAMS : PANEL_SUMS / rows;
+    for (int64_t j = 0; j < s.cols; j += count * LANES) {
+        vf sums[SKINNY_ROWS][STREAMS];
+        const float *b[STREAMS];
+        UNROLLED_FOR (i, STREAMS) {
+            int64_t col = j + i * LANES < s.cols ? j + i * LANES : j;
+            b[i] = s.b.data + col / s.b.row * s.b.col + col % s.b.row;
+            EACH_ROW (r)
+                sums[r][i] = vf_zero();
+        }
+        for (int64_t p = 0; p < s.depth; p++)
+            UNROLLED_FOR (i, STREAMS)
+                if (i < count) {
+                    vf vector = vf_load(b[i] + p * s.b.row);
+                    EACH_ROW (r)
+                        sums[r][i] = vf_fma(vf_set(s.a.data[r * s.a.row + p]), vector, sums[r][i]);
+                }
+        UNROLLED_FOR (i, STREAMS)
+            if (i < count && j + i * LANES < s.cols)
+                EACH_ROW (r) {
+                    float *total = s.sums.data + r * s.sums.row + j + i * LANES;
+                    vf_store(total, vf_add(vf_load(total), sums[r][i]));
+                }
+    }
+}
+FOR_ANY_ROWS(by_panels, panels_body)
+
+const skinny_kernels SIMD_NAME(skinny_kernels) = {by_rows, by_columns, by_panels};

@@ -1,0 +1,37 @@
+/* The cost model of the tile kernel. */
+#include "gemm/tile.h"
+
+#include <math.h>
+
+/* A core issues two multiply-adds and two loads a cycle, and a multiply-add takes four. */
+static double one_tile(int64_t rows, int64_t vectors, double depth) {
+    const double entry = 18, per_sum = 1.25;
+    double products = (double)(rows * vectors), loads = (double)(rows + vectors);
+    double step = fmax(fmax(products / 2, 4), loads / 2) + 0.04 * loads + 0.06 * (double)vectors;
+    return vectors ? depth * step + entry + per_sum * products : 0;
+}
+
+static double one_strip(int64_t rows, int64_t all_vectors, int vectors, double depth) {
+    const double entry = 12;
+    int64_t whole_panels = all_vectors / vectors;
+    return entry + (double)whole_panels * one_tile(rows, vectors, depth) +
+           one_tile(rows, all_vectors % vectors, depth);
+}
+
+double tile_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth) {
+    const double entry = 50, ragged_edge = 120;
+    int64_t all_vectors = ceil_div(cols, m->lanes);
+    int64_t strips = ceil_div(rows, TILE_ROWS(m->registers, vectors));
+    int64_t height = rows / strips, taller = rows % strips;
+    return entry + (double)taller * one_strip(height + 1, all_vectors, vectors, depth) +
+           (double)(strips - taller) * one_strip(height, all_vectors, vectors, depth) +
+           (cols % m->lanes ? (double)strips * ragged_edge : 0);
+}
+
+widths panel_widths(const machine *m, int64_t cols) {
+    int widest = MAX_TILE_VECTORS(m->registers);
+    int64_t needed = ceil_div(cols, m->lanes);
+    if (needed < widest)
+        return (widths){1, {(int)max64(needed, 1)}};
+    return (widths){2, {widest - 1, widest}};
+}

@@ -1,0 +1,58 @@
+/* The CPU kernel behind GEMM and most convolutions: a block of sums of products. */
+#ifndef OPS_GEMM_TILE_H
+#define OPS_GEMM_TILE_H
+
+#include "core/solver.h"
+#include "gemm/output.h"
+
+enum { MAX_TILE_ROWS = 6 };
+
+/* The widest tile, in vectors, and the rows that then leave room for B and one element of A. */
+#define MAX_TILE_VECTORS(registers) ((registers) < 32 ? 3 : 4)
+#define TILE_ROWS(registers, vectors) ((registers) < 32 && (vectors) > 2 ? 4 : MAX_TILE_ROWS)
+
+/* A stretch of the reduction: `length` elements of each row of A, and as many rows of B. In a
+ * channels-last convolution, one row of the filter is one run. */
+typedef struct run {
+    int64_t a_offset, b_offset, length;
+} run;
+
+/* sum(i, j) = the sum over all runs, and p below their lengths, of
+ *
+ *     a.data[a.at[i] + a_offset + p * a.col]  *  b[j / width * b_panel + b_offset + p * b_row + j %
+ * width]
+ *
+ * where width is `vectors` vectors. B must be readable up to a whole vector. */
+typedef struct tile_block {
+    int64_t rows, cols;
+    row_list a;
+    const float *b;
+    int64_t b_row, b_panel;
+    int vectors;
+    int run_count;
+    const run *runs;
+
+    float *sums; /* rows of whole vectors; unused if there is an `out` and no `resume` */
+    int64_t sums_row;
+    bool resume;             /* adds what `sums` holds */
+    const output_block *out; /* a simple one that takes the result; if null, `sums` takes it */
+
+    /* While it works on a panel, it prefetches as many rows of B from so far beyond that panel. */
+    int64_t prefetch_offset;
+} tile_block;
+
+typedef struct tile_kernels {
+    void (*multiply)(const tile_block *block);
+} tile_kernels;
+SIMD_DECLARE(tile_kernels, tile_kernels);
+
+/* The cycles that multiply() takes when its operands are in cache. */
+double tile_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth);
+
+/* The panel widths, in vectors, that are worth trying for a matrix of so many columns. */
+typedef struct widths {
+    int count, vectors[3];
+} widths;
+widths panel_widths(const machine *m, int64_t cols);
+
+#endif

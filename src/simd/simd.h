@@ -1,0 +1,77 @@
+/* The vector vocabulary that *.simd.c files are written in. The build defines SIMD_ISA and
+ * SIMD_HEADER, and each instruction set's header defines the following.
+ *
+ *   LANES, REGISTERS        f32 lanes in a vector; vector registers
+ *   vf, vi, vmask           vectors of f32, of lane numbers, and of truth values
+ *   vf_zero, vf_set         constants
+ *   vf_load, vf_store       at any alignment
+ *   vf_load_n, vf_store_n   the first 0 to LANES lanes, touching no other memory; the rest load as
+ * 0 vf_add, vf_sub, vf_mul, vf_div vf_fma(a, b, c)         a * b + c, fused where the hardware can
+ *   vf_min, vf_max          NaN if the second argument is NaN; unspecified if only the first is
+ *   vf_abs, vf_copysign
+ *   vf_less, vf_select      a < b, false for NaN; mask ? a : b
+ *   vf_low_bits_as_exponent the f32 whose bits are those of the argument, shifted left by 23
+ *   vf_sum                  the sum of the lanes
+ *   vi_load, vf_permute     lane i of the result is lane index[i] of the argument
+ *   vf_transpose            LANES vectors, in place
+ *   VF_SLEEF(name, ulps, x) a function of one argument from SLEEF, such as (exp, u10, x)
+ */
+#ifndef OPS_SIMD_SIMD_H
+#define OPS_SIMD_SIMD_H
+
+#include "core/isa.h"
+
+#define SIMD_INLINE static inline __attribute__((always_inline))
+
+#define SIMD_JOIN(table, isa) table##_##isa
+#define SIMD_EXPAND_AND_JOIN(table, isa) SIMD_JOIN(table, isa)
+#define SIMD_NAME(table) SIMD_EXPAND_AND_JOIN(table, SIMD_ISA)
+
+/* A loop with a constant count, fully unrolled so that arrays of vectors stay in registers. Where a
+ * count is constant only after inlining, loop to its maximum with an `if` inside: Clang unrolls
+ * before it inlines. */
+#define UNROLLED_FOR(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
+
+/* For instruction sets that SLEEF has no functions for. */
+#define VF_SLEEF_BY_LANE(name, ulps, x) vf_by_lane(Sleef_##name##f_##ulps, x)
+
+#include SIMD_HEADER
+
+static inline vf vf_by_lane(float (*function)(float), vf x) {
+    float lanes[LANES];
+    vf_store(lanes, x);
+    for (int i = 0; i < LANES; i++)
+        lanes[i] = function(lanes[i]);
+    return vf_load(lanes);
+}
+
+/* Keeps NaN. */
+SIMD_INLINE vf vf_clamp(vf x, vf low, vf high) {
+    return vf_min(high, vf_max(low, x));
+}
+
+/* For the last vector of a loop, or any before it: `count` may exceed LANES. */
+SIMD_INLINE vf vf_load_upto(const float *from, int64_t count) {
+    return count >= LANES ? vf_load(from) : vf_load_n(from, (int)count);
+}
+
+SIMD_INLINE void vf_store_upto(float *to, vf x, int64_t count) {
+    if (count >= LANES)
+        vf_store(to, x);
+    else
+        vf_store_n(to, x, (int)count);
+}
+
+/* The same for elements `step` apart. */
+SIMD_INLINE vf vf_gather_upto(const float *from, int64_t step, int64_t count) {
+    if (step == 1)
+        return vf_load_upto(from, count);
+    if (step == 0)
+        return vf_set(*from);
+    float lanes[LANES] = {0};
+    for (int i = 0; i < LANES && i < count; i++)
+        lanes[i] = from[i * step];
+    return vf_load(lanes);
+}
+
+#endif
