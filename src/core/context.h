@@ -4,6 +4,20 @@
 
 #include "core/operator.h"
 
+/* What tuning and logging ask of a device that runs apart from the host. */
+typedef struct instruments {
+    void (*name_model)(const ops_context *context, char *name, size_t size);
+    /* Whether calls are now being recorded into a graph, and not run. */
+    bool (*capturing)(ops_context *context);
+    /* Calls `work`, waits for what it launched, and gives the device's time. With `replay`, that
+     * runs twice from a graph, so that neither launching nor a first run is in the time. */
+    ops_status (*time)(ops_context *context, ops_status (*work)(void *state), void *state,
+                       bool replay, double *seconds);
+    /* A range for profilers. */
+    void (*begin_range)(const char *label);
+    void (*end_range)(void);
+} instruments;
+
 /* Functions marked optional may be null. */
 typedef struct device {
     const char *name;
@@ -20,6 +34,7 @@ typedef struct device {
     ops_status (*copy)(ops_context *context, void *to, const void *from, size_t bytes);
     ops_status (*synchronize)(ops_context *context); /* optional */
     ops_status (*measure_peak)(ops_context *context, ops_dtype dtype, bool tf32, double *flops);
+    const instruments *instruments; /* null for a device that computes on the host */
 } device;
 
 extern const device cpu_device, reference_device, cuda_device;
