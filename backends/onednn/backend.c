@@ -1,0 +1,127 @@
+/* oneDNN 3 as a peer. With the argument "blocked", images are in its own layout. */
+#include "backends/onednn/onednn.h"
+
+#include <omp.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct runtime {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+} runtime;
+
+static dnnl_status_t adapt(job *j) {
+    switch (((const ops_args *)j->args)->kind) {
+    case OPS_KIND_GEMM: return prepare_gemm(j);
+    case OPS_KIND_CONV: return prepare_conv(j);
+    default: return REFUSE(j, "there is no oneDNN adapter for this operator");
+    }
+}
+
+static ops_status status_of(ops_backend_session *session, dnnl_status_t status) {
+    if (status == dnnl_success)
+        return OPS_OK;
+    return BACKEND_FAIL(session, OPS_DEVICE_ERROR, "oneDNN: %s", dnnl_status2str(status));
+}
+
+static void close_runtime(ops_backend_session *session) {
+    runtime *r = session->state;
+    dnnl_stream_destroy(r->stream);
+    dnnl_engine_destroy(r->engine);
+    free(r);
+}
+
+static ops_status open_runtime(ops_backend_session *session) {
+    if (*session->argument && strcmp(session->argument, "blocked") != 0)
+        return BACKEND_FAIL(session, OPS_INVALID_ARGUMENT, "the only argument is \"blocked\"");
+    const dnnl_version_t *version = dnnl_version();
+    snprintf(session->version, sizeof session->version, "oneDNN %d.%d.%d", version->major,
+             version->minor, version->patch);
+    omp_set_num_threads(session->threads);
+    runtime *r = session->state = calloc(1, sizeof *r);
+    if (!r)
+        return status_of(session, dnnl_out_of_memory);
+    dnnl_status_t status = dnnl_engine_create(&r->engine, dnnl_cpu, 0);
+    if (status == dnnl_success)
+        status = dnnl_stream_create(&r->stream, r->engine, dnnl_stream_default_flags);
+    if (status != dnnl_success)
+        close_runtime(session);
+    return status_of(session, status);
+}
+
+static void release(ops_backend_session *session, ops_backend_plan *plan) {
+    (void)session;
+    job *j = plan->state;
+    for (int i = 0; i < MAX_STEPS; i++) {
+        dnnl_primitive_destroy(j->steps[i].primitive);
+        dnnl_primitive_desc_destroy(j->steps[i].description);
+    }
+    for (int i = 0; i < j->memory_count; i++)
+        dnnl_memory_destroy(j->memories[i]);
+    for (int i = 0; i < j->descriptor_count; i++)
+        dnnl_memory_desc_destroy(j->descriptors[i]);
+    dnnl_primitive_attr_destroy(j->attributes);
+    dnnl_post_ops_destroy(j->post_ops);
+    free(j);
+}
+
+static ops_status prepare(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
+    const runtime *r = session->state;
+    job *j = plan->state = calloc(1, sizeof *j);
+    if (!j)
+        return status_of(session, dnnl_out_of_memory);
+    j->engine = r->engine, j->stream = r->stream, j->args = args;
+    j->constant_weights = plan->constant_weights, j->blocked = *session->argument;
+    dnnl_status_t status = adapt(j);
+    if (status == dnnl_success) {
+        const char *name = "";
+        dnnl_primitive_desc_query(j->steps[j->step_count - 1].description, dnnl_query_impl_info_str,
+                                  0, &name);
+        snprintf(plan->algorithm, sizeof plan->algorithm, "%s", name);
+        return OPS_OK;
+    }
+    const char *why = j->refusal ? j->refusal : "oneDNN has no primitive for this case";
+    release(session, plan);
+    return status == dnnl_unimplemented || status == dnnl_invalid_arguments
+               ? DECLINE(session, "%s", why)
+               : status_of(session, status);
+}
+
+static dnnl_status_t execute(const job *j, const void *args) {
+    for (const binding *b = j->bindings; b < j->bindings + j->binding_count; b++) {
+        const ops_tensor *tensor = *(const ops_tensor *const *)((const char *)args + b->member);
+        DNNL(dnnl_memory_set_data_handle(b->callers, tensor->data));
+    }
+    for (const step *s = j->steps; s < j->steps + j->step_count; s++)
+        DNNL(dnnl_primitive_execute(s->primitive, j->stream, s->argument_count, s->arguments));
+    return dnnl_stream_wait(j->stream);
+}
+
+static ops_status run(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
+    return status_of(session, execute(plan->state, args));
+}
+
+static ops_status fetch(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
+    (void)args;
+    const job *j = plan->state;
+    dnnl_status_t status = dnnl_success;
+    for (int i = 0; i < j->binding_count && status == dnnl_success; i++)
+        if (j->bindings[i].own)
+            status = reorder(j, j->bindings[i].own, j->bindings[i].callers);
+    return status_of(session, status);
+}
+
+const ops_backend *ops_backend_entry(void) {
+    static const ops_backend backend = {.size = sizeof backend,
+                                        .device = OPS_DEVICE_CPU,
+                                        .name = "onednn",
+                                        .companion = "blocked",
+                                        .open = open_runtime,
+                                        .close = close_runtime,
+                                        .prepare = prepare,
+                                        .run = run,
+                                        .fetch = fetch,
+                                        .release = release};
+    return &backend;
+}

@@ -1,0 +1,176 @@
+/* GEMM and convolution, with the epilogue as post-ops. */
+#include "backends/onednn/onednn.h"
+
+/* A tensor of the epilogue: the member that points to it, and its shape as oneDNN wants it. */
+typedef struct term {
+    const ops_tensor *const *member;
+    ops_tensor view;
+    int argument; /* once it is a post-op's */
+} term;
+
+typedef struct epilogue {
+    term scale, bias, residual;
+    float alpha, beta, clamp_min, clamp_max, slope;
+    ops_residual_mode residual_mode;
+    ops_activation act;
+    bool native_bias; /* the primitive's own, which comes before any post-op */
+} epilogue;
+
+#define EPILOGUE_OF(args)                                                                          \
+    {                                                                                              \
+        {&(args)->scale}, {&(args)->bias}, {&(args)->residual}, (args)->alpha, (args)->beta,       \
+            (args)->clamp_min, (args)->clamp_max, (args)->slope, (args)->residual_mode,            \
+            (args)->act, (args)->bias && !(args)->scale && (args)->alpha == 1                      \
+    }
+
+static dnnl_status_t append_activation(dnnl_post_ops_t ops, const epilogue *e) {
+    const struct {
+        dnnl_alg_kind_t algorithm;
+        float alpha, beta;
+    } forms[] = {
+        [OPS_ACT_RELU] = {dnnl_eltwise_relu},
+        [OPS_ACT_CLAMP] = {dnnl_eltwise_clip, e->clamp_min, e->clamp_max},
+        [OPS_ACT_LEAKY_RELU] = {dnnl_eltwise_relu, e->slope},
+        [OPS_ACT_SIGMOID] = {dnnl_eltwise_logistic},
+        [OPS_ACT_TANH] = {dnnl_eltwise_tanh},
+        [OPS_ACT_SILU] = {dnnl_eltwise_swish, 1},
+        [OPS_ACT_HARD_SWISH] = {dnnl_eltwise_hardswish, 1.0F / 6, 0.5F},
+        [OPS_ACT_GELU] = {dnnl_eltwise_gelu_erf},
+        [OPS_ACT_GELU_TANH] = {dnnl_eltwise_gelu_tanh},
+    };
+    if (e->act == OPS_ACT_NONE)
+        return dnnl_success;
+    if (e->act >= sizeof forms / sizeof *forms)
+        return dnnl_unimplemented;
+    return dnnl_post_ops_append_eltwise(ops, forms[e->act].algorithm, forms[e->act].alpha,
+                                        forms[e->act].beta);
+}
+
+static dnnl_status_t append_term(job *j, dnnl_alg_kind_t algorithm, term *t, bool is_image) {
+    if (!*t->member)
+        return dnnl_success;
+    t->argument = DNNL_ARG_ATTR_MULTIPLE_POST_OP(dnnl_post_ops_len(j->post_ops)) | DNNL_ARG_SRC_1;
+    dnnl_memory_desc_t layout = is_image ? describe_image(j, &t->view) : describe(j, &t->view);
+    return layout ? dnnl_post_ops_append_binary(j->post_ops, algorithm, layout)
+                  : dnnl_unimplemented;
+}
+
+static dnnl_status_t make_attributes(job *j, epilogue *e, const ops_tensor *y) {
+    DNNL(dnnl_post_ops_create(&j->post_ops));
+    const ops_tensor *residual = *e->residual.member;
+    bool early = e->residual_mode == OPS_RESIDUAL_ADD;
+    bool in_place = residual && residual->data == y->data;
+    if (in_place && !early)
+        return REFUSE(j, "oneDNN takes a residual in place only as a sum");
+    if (e->alpha != 1)
+        DNNL(dnnl_post_ops_append_eltwise(j->post_ops, dnnl_eltwise_linear, e->alpha, 0));
+    DNNL(append_term(j, dnnl_binary_mul, &e->scale, false));
+    if (!e->native_bias)
+        DNNL(append_term(j, dnnl_binary_add, &e->bias, false));
+    if (e->beta != 0 || in_place)
+        DNNL(dnnl_post_ops_append_sum(j->post_ops, e->beta + (float)in_place, 0,
+                                      dnnl_data_type_undef));
+    if (early && !in_place)
+        DNNL(append_term(j, dnnl_binary_add, &e->residual, true));
+    DNNL(append_activation(j->post_ops, e));
+    if (!early)
+        DNNL(append_term(
+            j, e->residual_mode == OPS_RESIDUAL_MUL_AFTER ? dnnl_binary_mul : dnnl_binary_add,
+            &e->residual, true));
+    DNNL(dnnl_primitive_attr_create(&j->attributes));
+    return dnnl_primitive_attr_set_post_ops(j->attributes, j->post_ops);
+}
+
+static dnnl_status_t bind_terms(job *j, const epilogue *e) {
+    const term *terms[] = {&e->scale, &e->bias, &e->residual};
+    for (int i = 0; i < 3; i++)
+        if (terms[i]->argument)
+            DNNL(bind_tensor(j, terms[i]->argument, terms[i]->member, &terms[i]->view));
+    return dnnl_success;
+}
+
+static void widen(term *t, int rank) {
+    if (*t->member)
+        t->view = with_rank(*t->member, rank);
+}
+
+static dnnl_memory_desc_t describe_weights(job *j, const ops_tensor *w) {
+    return j->constant_weights ? describe_with_tag(j, w, dnnl_format_tag_any) : describe(j, w);
+}
+
+dnnl_status_t prepare_gemm(job *j) {
+    const ops_gemm_args *g = j->args;
+    int rank = g->y->rank;
+    if (j->blocked)
+        return REFUSE(j, "matrices have no blocked layout");
+    if (ops_tensor_elements(g->a) == 0)
+        return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
+    epilogue e = EPILOGUE_OF(g);
+    widen(&e.scale, rank), widen(&e.bias, rank), widen(&e.residual, rank);
+    DNNL(make_attributes(j, &e, g->y));
+    ops_tensor a = with_rank(g->a, rank), b = with_rank(g->b, rank);
+    DNNL(dnnl_matmul_primitive_desc_create(
+        next_description(j), j->engine, describe(j, &a), describe_weights(j, &b),
+        e.native_bias ? describe(j, &e.bias.view) : NULL, describe(j, g->y), j->attributes));
+    DNNL(add_step(j));
+    if (e.native_bias)
+        e.bias.argument = DNNL_ARG_BIAS;
+    DNNL(bind_tensor(j, DNNL_ARG_SRC, &g->a, &a));
+    DNNL(bind_tensor(j, DNNL_ARG_WEIGHTS, &g->b, &b));
+    DNNL(bind_tensor(j, DNNL_ARG_DST, &g->y, g->y));
+    return bind_terms(j, &e);
+}
+
+/* oneDNN's order is ([group,] output, input, taps...), for transposed convolutions too. */
+static ops_tensor weights_view(const ops_conv_args *c) {
+    ops_tensor w = with_rank(c->w, c->w->rank + 1);
+    w.shape[0] = c->groups, w.shape[1] /= c->groups, w.strides[0] = w.shape[1] * w.strides[1];
+    if (c->transposed) {
+        ops_tensor stored = w;
+        w.shape[1] = stored.shape[2], w.strides[1] = stored.strides[2];
+        w.shape[2] = stored.shape[1], w.strides[2] = stored.strides[1];
+    }
+    return c->groups > 1 ? w : with_rank(&w, c->w->rank);
+}
+
+static void along_channels(term *t, int rank) {
+    if (!*t->member)
+        return;
+    ops_tensor vector = with_rank(*t->member, 1);
+    t->view =
+        ops_tensor_dense(vector.dtype, vector.data, rank, (int64_t[]){1, vector.shape[0], 1, 1, 1});
+    t->view.strides[1] = vector.strides[0];
+}
+
+dnnl_status_t prepare_conv(job *j) {
+    const ops_conv_args *c = j->args;
+    int rank = c->y->rank;
+    if (ops_tensor_elements(c->x) == 0)
+        return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
+    epilogue e = EPILOGUE_OF(c);
+    e.native_bias = e.native_bias && ops_tensor_elements(c->bias) == c->y->shape[1];
+    along_channels(&e.scale, rank), along_channels(&e.bias, rank), widen(&e.residual, rank);
+    if (e.native_bias)
+        e.bias.view = with_rank(c->bias, 1);
+    DNNL(make_attributes(j, &e, c->y));
+
+    dnnl_dims_t stride, gaps, before, after;
+    for (int axis = 0; axis < rank - 2; axis++) {
+        stride[axis] = c->stride[axis], gaps[axis] = c->dilation[axis] - 1;
+        before[axis] = c->pad_before[axis], after[axis] = c->pad_after[axis] - c->output_pad[axis];
+    }
+    ops_tensor w = weights_view(c);
+    DNNL((c->transposed ? dnnl_deconvolution_forward_primitive_desc_create
+                        : dnnl_convolution_forward_primitive_desc_create)(
+        next_description(j), j->engine, dnnl_forward_inference,
+        c->transposed ? dnnl_deconvolution_direct : dnnl_convolution_auto, describe_image(j, c->x),
+        describe_weights(j, &w), e.native_bias ? describe(j, &e.bias.view) : NULL,
+        describe_image(j, c->y), stride, gaps, before, after, j->attributes));
+    DNNL(add_step(j));
+    if (e.native_bias)
+        e.bias.argument = DNNL_ARG_BIAS;
+    DNNL(bind_tensor(j, DNNL_ARG_SRC, &c->x, c->x));
+    DNNL(bind_tensor(j, DNNL_ARG_WEIGHTS, &c->w, &w));
+    DNNL(bind_tensor(j, DNNL_ARG_DST, &c->y, c->y));
+    return bind_terms(j, &e);
+}

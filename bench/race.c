@@ -1,0 +1,218 @@
+#include "bench/race.h"
+
+#include "bench/timer.h"
+#include "harness/workload.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A case is judged in full up to so many operations; of a larger one, this many pieces are. */
+#define JUDGED_IN_FULL 2e6
+enum { SAMPLES = 400 };
+
+/* No CPU or GPU does more operations in the time that it moves one byte of main memory. */
+#define ALWAYS_COMPUTE_BOUND 1000
+
+typedef struct contender {
+    workload *work;
+    plugin *peer; /* null for libops */
+    ops_backend_plan plan;
+    bool prepared;
+    timer timer;
+    double seconds[MAX_ROUNDS];
+} contender;
+
+bool arena_open(arena *a, const options *o) {
+    *a = (arena){.options = o};
+    if (!succeeded(NULL, ops_context_create(&o->context, &a->context)) ||
+        !succeeded(a->context, ops_set_solver(a->context, o->solver)))
+        return false;
+    for (int i = 0; i < o->peer_count; i++)
+        if (!plugin_open(&a->peers[a->peer_count++], o->peers[i], a->context))
+            return false;
+    for (int i = 0; i < o->peer_count; i++)
+        if (a->peers[i].backend.companion && !*a->peers[i].argument &&
+            !plugin_open_companion(&a->peers[a->peer_count++], &a->peers[i], a->context))
+            return false;
+    return true;
+}
+
+void arena_close(arena *a) {
+    for (int i = 0; i < a->peer_count; i++)
+        plugin_close(&a->peers[i]);
+    ops_context_destroy(a->context);
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median(const double *values, int count) {
+    double sorted[MAX_ROUNDS];
+    qsort(memcpy(sorted, values, (size_t)count * sizeof *values), (size_t)count, sizeof *values,
+          by_value);
+    return (sorted[count / 2] + sorted[(count - 1) / 2]) / 2;
+}
+
+/* Peers get the same tensors, without libops' packed weights. */
+static const void *args_for(const contender *c) {
+    ops_case_set_packed(c->work->live.call, c->peer ? NULL : c->work->packed);
+    return ops_case_args(c->work->live.call);
+}
+
+static bool peer_succeeded(const contender *c, ops_status status) {
+    return status == OPS_OK || FAILED("%s", c->peer->session.message);
+}
+
+static bool call_once(void *state) {
+    contender *c = state;
+    if (c->peer)
+        return peer_succeeded(c, c->peer->backend.run(&c->peer->session, args_for(c), &c->plan));
+    return succeeded(c->work->context, ops_run(c->work->context, args_for(c)));
+}
+
+static outcome prepare(contender *c, ops_choice *choice) {
+    workload *w = c->work;
+    c->plan = (ops_backend_plan){.size = sizeof c->plan,
+                                 .constant_weights = ops_case_wants_packing(w->live.call)};
+    if (c->peer) {
+        ops_status status = c->peer->backend.prepare(&c->peer->session, args_for(c), &c->plan);
+        c->prepared = peer_succeeded(c, status);
+        return c->prepared                 ? OUTCOME_TIMED
+               : status == OPS_UNSUPPORTED ? OUTCOME_DECLINED
+                                           : OUTCOME_WRONG;
+    }
+    if (!workload_pack(w) || !succeeded(w->context, ops_query(w->context, args_for(c), choice)))
+        return OUTCOME_DECLINED;
+    c->plan.numerics = choice->numerics;
+    memcpy(c->plan.algorithm, choice->configuration, sizeof c->plan.algorithm);
+    return OUTCOME_TIMED;
+}
+
+static bool verify(contender *c, double *error) {
+    workload *w = c->work;
+    ops_judge_options judging = ops_judge_defaults();
+    judging.numerics = c->plan.numerics;
+    if (ops_case_flops(w->live.call) + ops_case_bytes(w->live.call) > JUDGED_IN_FULL)
+        judging.samples = SAMPLES;
+    if (!workload_reset(w) || !call_once(c))
+        return false;
+    if (c->peer && c->peer->backend.fetch &&
+        !peer_succeeded(c, c->peer->backend.fetch(&c->peer->session, args_for(c), &c->plan)))
+        return false;
+    ops_verdict verdict;
+    if (!workload_judge(w, &judging, &verdict))
+        return false;
+    *error = verdict.relative_error;
+    if (!verdict.passed)
+        explain_verdict(&verdict);
+    return verdict.passed;
+}
+
+static void conclude(const contender *c, contender_result *r, outcome o) {
+    r->outcome = o;
+    snprintf(r->note, sizeof r->note, "%.500s", o == OUTCOME_TIMED ? c->plan.algorithm : failure());
+}
+
+static void enter(arena *a, workload *w, int index, contender *c, case_result *result) {
+    contender_result *r = &result->contenders[index];
+    *c = (contender){.work = w, .peer = index ? &a->peers[index - 1] : NULL};
+    c->timer =
+        (timer){.context = a->context, .cold = a->options->cold, .call = call_once, .state = c};
+    r->name = c->peer ? c->peer->name : "ops";
+    r->is_companion = index > a->options->peer_count;
+    outcome o = prepare(c, &result->choice);
+    if (o == OUTCOME_TIMED && !(verify(c, &r->error) && timer_calibrate(&c->timer)))
+        o = OUTCOME_WRONG;
+    conclude(c, r, o);
+}
+
+/* The peak is measured in every round, as one more contender would be. */
+static int run_rounds(arena *a, gbench_state *state, contender *all, case_result *result,
+                      double *peaks) {
+    const ops_case *call = all->work->live.call;
+    ops_dtype dtype = ops_case_operand(call, 0)->tensor->dtype;
+    bool tf32 = ((const ops_args *)ops_case_args(call))->math == OPS_MATH_TF32;
+    int round = 0;
+    for (; gbench_next(state); round++) {
+        for (int turn = 0; turn < result->contender_count; turn++) {
+            int i = (turn + round) % result->contender_count;
+            if (result->contenders[i].outcome == OUTCOME_TIMED &&
+                !timer_turn(&all[i].timer, &all[i].seconds[round]))
+                conclude(&all[i], &result->contenders[i], OUTCOME_WRONG);
+        }
+        if (result->flops == 0 || ops_measure_peak(a->context, dtype, tf32, &peaks[round]))
+            peaks[round] = 0;
+        gbench_set_time(state, all[0].seconds[round]);
+    }
+    return round;
+}
+
+static void compare_times(const contender *all, int rounds, case_result *result) {
+    for (int i = 0; i < result->contender_count; i++) {
+        contender_result *r = &result->contenders[i];
+        double ratios[MAX_ROUNDS];
+        if (r->outcome != OUTCOME_TIMED)
+            continue;
+        for (int round = 0; round < rounds; round++)
+            ratios[round] = all[i].seconds[round] / all[0].seconds[round];
+        r->seconds = median(all[i].seconds, rounds);
+        r->ratio = median(ratios, rounds);
+        if (i > 0 && !r->is_companion && (result->ratio == 0 || r->ratio < result->ratio))
+            result->ratio = r->ratio;
+    }
+}
+
+static bool compare_with_limits(arena *a, const contender *ops, const double *peaks, int rounds,
+                                case_result *result) {
+    double shares[MAX_ROUNDS];
+    for (int round = 0; round < rounds; round++)
+        shares[round] = peaks[round] > 0 ? result->flops / ops->seconds[round] / peaks[round] : 0;
+    result->peak_flops = median(peaks, rounds);
+    result->share_of_limit = median(shares, rounds);
+    if (result->flops > ALWAYS_COMPUTE_BOUND * result->bytes)
+        return true;
+    if (a->copy_bandwidth == 0 && !measure_copy_bandwidth(a->context, &a->copy_bandwidth))
+        return false;
+    result->copy_bandwidth = a->copy_bandwidth;
+    double share = result->bytes / result->contenders[0].seconds / a->copy_bandwidth;
+    result->memory_bound = share > result->share_of_limit;
+    result->share_of_limit = fmax(share, result->share_of_limit);
+    return true;
+}
+
+static bool race_workload(arena *a, gbench_state *state, workload *w, case_result *result) {
+    contender all[MAX_CONTENDERS];
+    result->flops = ops_case_flops(w->live.call);
+    result->bytes = ops_case_bytes(w->live.call);
+    do
+        enter(a, w, result->contender_count, &all[result->contender_count], result);
+    while (++result->contender_count <= a->peer_count &&
+           result->contenders[0].outcome == OUTCOME_TIMED);
+
+    bool fine = true;
+    if (result->contenders[0].outcome == OUTCOME_TIMED) {
+        double peaks[MAX_ROUNDS];
+        int rounds = run_rounds(a, state, all, result, peaks);
+        compare_times(all, rounds, result);
+        fine = compare_with_limits(a, &all[0], peaks, rounds, result);
+    }
+    for (contender *c = all; c < all + result->contender_count; c++)
+        if (c->prepared && c->peer->backend.release)
+            c->peer->backend.release(&c->peer->session, &c->plan);
+    return fine;
+}
+
+bool race(arena *a, gbench_state *rounds, case_result *result) {
+    ops_case *model;
+    workload w = {0};
+    result->choice = ops_choice_defaults();
+    bool fine = succeeded(NULL, ops_case_parse(result->listed->line, &model)) &&
+                workload_create(&w, a->context, model, PLACE_ON_DEVICE) &&
+                workload_fill(&w, DATA_RANDOM, 1) && race_workload(a, rounds, &w, result);
+    workload_destroy(&w);
+    ops_case_destroy(model);
+    return fine;
+}

@@ -1,0 +1,86 @@
+#include "bench/timer.h"
+
+#include "harness/memory.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+/* Short, so that all contenders meet the same spells of a shared machine. */
+#define TURN_SECONDS 2e-3
+/* A call shorter than this is run once before its turn, to undo the other contenders' effect on
+ * the caches. */
+#define REWARM_SECONDS 30e-3
+
+enum { BEYOND_CACHES = 256 << 20, COPY_TRIES = 3 };
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static bool time_calls(const timer *t, int64_t calls, double *seconds) {
+    double start = now();
+    for (int64_t i = 0; i < calls; i++)
+        if (!t->call(t->state))
+            return false;
+    if (!succeeded(t->context, ops_synchronize(t->context)))
+        return false;
+    *seconds = (now() - start) / (double)calls;
+    return true;
+}
+
+/* Every thread takes part in the copy, so each core's own caches are emptied too. */
+static bool empty_caches(ops_context *context) {
+    static char *sweep;
+    if (!sweep)
+        sweep = memset(must_allocate(BEYOND_CACHES, 1), 1, BEYOND_CACHES);
+    const size_t piece = 2 << 20; /* larger copies bypass the caches */
+    for (size_t at = 0; at < BEYOND_CACHES; at += 2 * piece)
+        if (!succeeded(context, ops_memcpy(context, sweep + at, sweep + at + piece, piece)))
+            return false;
+    return true;
+}
+
+bool timer_calibrate(timer *t) {
+    double seconds = 0;
+    for (t->calls = 1; time_calls(t, t->calls, &seconds); t->calls *= 4)
+        if (t->cold || seconds * (double)t->calls > TURN_SECONDS / 4) {
+            t->calls =
+                t->cold || seconds > REWARM_SECONDS ? 0 : (int64_t)ceil(TURN_SECONDS / seconds);
+            return true;
+        }
+    return false;
+}
+
+bool timer_turn(timer *t, double *seconds) {
+    if (t->cold ? !empty_caches(t->context) : t->calls > 0 && !t->call(t->state))
+        return false;
+    return time_calls(t, t->calls ? t->calls : 1, seconds);
+}
+
+typedef struct copy_job {
+    block from, to;
+} copy_job;
+
+static bool copy_once(void *state) {
+    const copy_job *job = state;
+    ops_context *context = job->to.context;
+    return succeeded(context, ops_memcpy(context, job->to.start, job->from.start, job->to.bytes));
+}
+
+bool measure_copy_bandwidth(ops_context *context, double *bandwidth) {
+    copy_job job = {0};
+    timer t = {.context = context, .call = copy_once, .state = &job};
+    bool fine = block_create(&job.from, context, PLACE_ON_DEVICE, BEYOND_CACHES, 0) &&
+                block_create(&job.to, context, PLACE_ON_DEVICE, BEYOND_CACHES, 0) &&
+                block_poison(&job.from) && timer_calibrate(&t);
+    *bandwidth = 0;
+    double seconds;
+    for (int i = 0; fine && i < COPY_TRIES && (fine = timer_turn(&t, &seconds)); i++)
+        *bandwidth = fmax(*bandwidth, 2.0 * BEYOND_CACHES / seconds);
+    block_destroy(&job.from);
+    block_destroy(&job.to);
+    return fine;
+}

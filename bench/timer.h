@@ -1,0 +1,24 @@
+/* Timing one contender's turns. */
+#ifndef OPS_BENCH_TIMER_H
+#define OPS_BENCH_TIMER_H
+
+#include "harness/message.h"
+
+typedef struct timer {
+    ops_context *context;
+    bool cold;
+    bool (*call)(void *state); /* runs the operator once */
+    void *state;
+    int64_t calls; /* in a turn */
+} timer;
+
+/* Warms up, and chooses how many calls make a turn. */
+bool timer_calibrate(timer *t);
+
+/* Runs a turn, and gives the seconds of one call. */
+bool timer_turn(timer *t, double *seconds);
+
+/* Bytes per second, read plus written, of a copy that is much larger than the caches. */
+bool measure_copy_bandwidth(ops_context *context, double *bandwidth);
+
+#endif
