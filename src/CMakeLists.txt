@@ -28,7 +28,8 @@ target_compile_options(ops_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:-ffp-contr
 
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources ${simd_sources})
+file(GLOB_RECURSE cuda_host_sources CONFIGURE_DEPENDS cuda/*.c *.cuda.c)
+list(REMOVE_ITEM sources ${simd_sources} ${cuda_host_sources})
 
 # The list of operators is every `const op_def NAME = {` in the sources.
 set(operators "")
@@ -52,6 +53,10 @@ foreach(isa IN LISTS isas)
   target_compile_options(ops_${isa} PRIVATE ${${isa}_flags})
   list(APPEND objects $<TARGET_OBJECTS:ops_${isa}>)
 endforeach()
+
+if(OPS_CUDA)
+  include(cuda/cuda.cmake)
+endif()
 
 set(headers $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -16,6 +16,13 @@ typedef struct machine {
     int threads;
     int lanes, registers; /* f32 lanes in a vector, and vector registers */
     int64_t l2_bytes;     /* of one core, or of the whole GPU */
+
+    /* A GPU. */
+    int capability;      /* of the kernels to use: 80, 86, 90, ... */
+    int processors;      /* streaming multiprocessors */
+    int shared_bytes;    /* the most shared memory that one block may have */
+    double clock;        /* cycles per second */
+    double memory_speed; /* bytes per second, at the pins */
 } machine;
 
 typedef struct launch launch;

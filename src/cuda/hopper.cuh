@@ -1,0 +1,192 @@
+/* Hopper's asynchronous machinery: barriers in shared memory, clusters, the tensor memory
+ * accelerator (TMA) and warpgroup matrix products (wgmma). Addresses are shared_address()es. */
+#ifndef OPS_CUDA_HOPPER_CUH
+#define OPS_CUDA_HOPPER_CUH
+
+#include "cuda/mma.cuh"
+
+extern "C" {
+#include "cuda/tensor_map.h"
+}
+
+constexpr int WARPGROUP = 4 * WARP;
+
+/* A barrier is 8 bytes. A phase ends when `arrivals` have come, and all the expected bytes. */
+DEVICE void barrier_init(uint32_t barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                 : "memory");
+}
+
+/* Follows the last barrier_init(), before the block or cluster synchronizes. */
+DEVICE void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+DEVICE void barrier_arrive(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+DEVICE void barrier_arrive_expecting(uint32_t barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+/* The same address in another block of the cluster. */
+DEVICE uint32_t in_block(uint32_t address, uint32_t rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
+DEVICE void barrier_arrive_in_block(uint32_t barrier, uint32_t rank) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank))
+                 : "memory");
+}
+
+/* Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once. */
+DEVICE void barrier_wait(uint32_t barrier, uint32_t parity) {
+    asm volatile("{ .reg .pred over;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+                 "@!over bra again; }" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* Named barriers 1 to 15, for a part of the block. */
+DEVICE void sync_threads(int name, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+DEVICE void signal_threads(int name, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+DEVICE void sync_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+DEVICE uint32_t cluster_rank() {
+    uint32_t rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+
+/* True in one lane of a converged warp. */
+DEVICE bool elect_one() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(elected));
+    return elected;
+}
+
+template <int REGISTERS>
+DEVICE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+DEVICE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+/* Makes this thread's writes to shared memory visible to TMA and wgmma. */
+DEVICE void publish_shared() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* The inverse of load_matrices(). */
+DEVICE void store_matrices(uint32_t address, const uint32_t (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
+/* TMA. A map is a __grid_constant__ parameter, and coordinates start with the innermost. */
+DEVICE void prefetch_map(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+#define TMA_LOAD(rank, mode)                                                                       \
+    "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
+
+DEVICE void tma_load(uint32_t to, const CUtensorMap &map, uint32_t barrier, int x, int y, int z) {
+    asm volatile(TMA_LOAD("3d", "") " [%0], [%1, {%3,%4,%5}], [%2];" ::"r"(to), "l"(&map),
+                 "r"(barrier), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+DEVICE void tma_load(uint32_t to, const CUtensorMap &map, uint32_t barrier, int x, int y, int z,
+                     int w) {
+    asm volatile(TMA_LOAD("4d", "") " [%0], [%1, {%3,%4,%5,%6}], [%2];" ::"r"(to), "l"(&map),
+                 "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+
+/* Loads into each block of the mask, at the same address and with the same barrier in each. */
+DEVICE void tma_multicast(uint32_t to, const CUtensorMap &map, uint32_t barrier, uint16_t blocks,
+                          int x, int y, int z) {
+    asm volatile(
+        TMA_LOAD("3d", "") ".multicast::cluster [%0], [%1, {%3,%4,%5}], [%2], %6;" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(blocks)
+        : "memory");
+}
+
+/* Loads the pixels that one tap of a filter meets, for consecutive windows from `corner` on. */
+DEVICE void tma_load_im2col(uint32_t to, const CUtensorMap &map, uint32_t barrier, int channel,
+                            int3 corner, int image, int3 tap) {
+    asm volatile(
+        TMA_LOAD("5d", ".im2col") " [%0], [%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(corner.x), "r"(corner.y), "r"(corner.z),
+        "r"(image), "h"((uint16_t)tap.x), "h"((uint16_t)tap.y), "h"((uint16_t)tap.z)
+        : "memory");
+}
+#undef TMA_LOAD
+
+DEVICE void tma_store(const CUtensorMap &map, uint32_t from, int x, int y, int z) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2,%3,%4}], [%1];" ::"l"(&map),
+        "r"(from), "r"(x), "r"(y), "r"(z)
+        : "memory");
+}
+
+DEVICE void commit_stores() {
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/* Waits until at most PENDING of this thread's groups of stores still read shared memory. */
+template <int PENDING>
+DEVICE void await_store_reads() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+/* A wgmma operand in a swizzled() tile that starts at a multiple of 1024 bytes. Adding n to the
+ * descriptor moves it by 16 n bytes. Where rows of the tile run along the depth, `panel_bytes` is
+ * unused; where they run across it, that is the distance from one 64 elements to the next. */
+DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes = 16) {
+    constexpr uint64_t EIGHT_ROWS = 1024, SWIZZLE_128 = 1;
+    return (address & 0x3ffff) >> 4 | panel_bytes >> 4 << 16 | EIGHT_ROWS >> 4 << 32 |
+           SWIZZLE_128 << 62;
+}
+
+DEVICE void wgmma_begin() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEVICE void wgmma_commit() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int PENDING>
+DEVICE void wgmma_await() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+/* Keeps the compiler from moving uses of the sums across a wgmma_await(). */
+template <int N>
+DEVICE void pin_registers(float (&sums)[N]) {
+    UNROLLED_FOR (i, N)
+        asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+#include "cuda/wgmma.cuh"
+
+#endif
