@@ -1,0 +1,168 @@
+/* Conversion goes through f32 wherever that rounds only once. The loops over integers are plain C
+ * without branches, which the compiler vectorizes for each instruction set. */
+#include "tensor/convert.h"
+#include "gemm/copy.h"
+#include "simd/simd.h"
+
+#include <string.h>
+
+enum { STAGED = 512, F32_INFINITY = 0x7f800000, F32_MAGNITUDE = 0x7fffffff };
+
+SIMD_INLINE uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+SIMD_INLINE float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* As arithmetic, since the compiler keeps a branch around anything that could raise a flag. */
+SIMD_INLINE uint32_t pick(bool condition, uint32_t yes, uint32_t no) {
+    return no ^ ((yes ^ no) & -(uint32_t)condition);
+}
+
+SIMD_INLINE float from_f16(uint32_t half) {
+    int32_t magnitude = (int32_t)(half & 0x7fff);
+    uint32_t normal = ((uint32_t)magnitude << 13) + pick(magnitude >= 0x7c00, 224 << 23, 112 << 23);
+    uint32_t subnormal = bits_of((float)magnitude * 0x1p-24F);
+    return float_of(pick(magnitude < 0x400, subnormal, normal) | (half & 0x8000) << 16);
+}
+
+SIMD_INLINE uint16_t to_f16(float value) {
+    uint32_t bits = bits_of(value), magnitude = bits & F32_MAGNITUDE;
+    uint32_t half = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    /* The last place of 0.5 is that of a subnormal f16, so the addition rounds. */
+    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F);
+    half = pick(magnitude < bits_of(0x1p-14F), subnormal, half);
+    half = pick(magnitude >= bits_of(0x1p16F), 0x7c00, half);
+    return (uint16_t)(pick(magnitude > F32_INFINITY, 0x7e00, half) | (bits >> 16 & 0x8000));
+}
+
+SIMD_INLINE uint16_t to_bf16(float value) {
+    uint32_t bits = bits_of(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (uint16_t)(pick((bits & F32_MAGNITUDE) > F32_INFINITY, bits | 1 << 22, rounded) >> 16);
+}
+
+SIMD_INLINE int32_t to_byte(float value, int32_t low, int32_t high) {
+    const float units_last = 0x1.8p23F, beyond_any_byte = 512;
+    uint32_t bits = bits_of(value), magnitude = bits & F32_MAGNITUDE;
+    uint32_t limited =
+        pick(magnitude > bits_of(beyond_any_byte), bits_of(beyond_any_byte), magnitude);
+    bits = pick(magnitude > F32_INFINITY, 0, limited | (bits ^ magnitude));
+    int32_t whole = (int32_t)(bits_of(float_of(bits) + units_last) - bits_of(units_last));
+    whole = whole < low ? low : whole;
+    return whole > high ? high : whole;
+}
+
+#define READ(type) (((const type *)from)[i * step])
+#define EACH(statement)                                                                            \
+    for (int64_t i = 0; i < count; i++)                                                            \
+        statement;                                                                                 \
+    break
+
+SIMD_INLINE void widen(float *restrict to, const void *restrict from, ops_dtype dtype, int64_t step,
+                       int64_t count) {
+    switch (dtype) {
+    case OPS_F32: EACH(to[i] = READ(float));
+    case OPS_F16: EACH(to[i] = from_f16(READ(uint16_t)));
+    case OPS_BF16: EACH(to[i] = float_of((uint32_t)READ(uint16_t) << 16));
+    case OPS_F64: EACH(to[i] = (float)READ(double));
+    case OPS_S8: EACH(to[i] = READ(int8_t));
+    case OPS_U8: EACH(to[i] = READ(uint8_t));
+    case OPS_S32: EACH(to[i] = (float)READ(int32_t));
+    case OPS_S64: EACH(to[i] = (float)READ(int64_t));
+    case OPS_BOOL: EACH(to[i] = float_of(pick(READ(uint8_t) != 0, bits_of(1), 0)));
+    }
+}
+
+#define WRITE(type) (((type *)to)[i * step])
+
+SIMD_INLINE void narrow(void *restrict to, ops_dtype dtype, int64_t step,
+                        const float *restrict from, int64_t count) {
+    switch (dtype) {
+    case OPS_F32: EACH(WRITE(float) = from[i]);
+    case OPS_F16: EACH(WRITE(uint16_t) = to_f16(from[i]));
+    case OPS_BF16: EACH(WRITE(uint16_t) = to_bf16(from[i]));
+    case OPS_F64: EACH(WRITE(double) = from[i]);
+    case OPS_S8: EACH(WRITE(int8_t) = (int8_t)to_byte(from[i], INT8_MIN, INT8_MAX));
+    case OPS_U8: EACH(WRITE(uint8_t) = (uint8_t)to_byte(from[i], 0, UINT8_MAX));
+    case OPS_BOOL: EACH(WRITE(uint8_t) = (bits_of(from[i]) & F32_MAGNITUDE) != 0);
+    default: EACH(ops_element_set(dtype, to, i * step, from[i]));
+    }
+}
+
+static void through_f32(view to, view from, int64_t count) {
+    float staged[STAGED];
+    const float *wide = from.data;
+    if (from.dtype != OPS_F32 || from.col != 1) {
+        float *target = row_target(to, staged);
+        if (from.col == 1)
+            widen(target, from.data, from.dtype, 1, count);
+        else
+            widen(target, from.data, from.dtype, from.col, count);
+        if (target == to.data)
+            return;
+        wide = staged;
+    }
+    if (to.col == 1)
+        narrow(to.data, to.dtype, 1, wide, count);
+    else
+        narrow(to.data, to.dtype, to.col, wide, count);
+}
+
+SIMD_INLINE void move_elements(char *restrict to, int64_t to_step, const char *restrict from,
+                               int64_t from_step, int64_t count, int bytes) {
+    if (to_step == 1 && from_step == 0)
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * bytes, from, (size_t)bytes);
+    else
+        for (int64_t i = 0; i < count; i++)
+            memcpy(to + i * to_step * bytes, from + i * from_step * bytes, (size_t)bytes);
+}
+
+static void move_row(view to, view from, int64_t count) {
+    int bytes = dtypes[to.dtype].bytes;
+    if (to.col == 1 && from.col == 1)
+        memcpy(to.data, from.data, (size_t)(count * bytes));
+    else if (bytes == 1)
+        move_elements(to.data, to.col, from.data, from.col, count, 1);
+    else if (bytes == 2)
+        move_elements(to.data, to.col, from.data, from.col, count, 2);
+    else if (bytes == 4)
+        move_elements(to.data, to.col, from.data, from.col, count, 4);
+    else
+        move_elements(to.data, to.col, from.data, from.col, count, 8);
+}
+
+static void convert_row(view to, view from, int64_t count) {
+    bool f32_holds_it = from.dtype == OPS_F32 || dtypes[from.dtype].bytes < 4;
+    if (to.dtype == from.dtype)
+        move_row(to, from, count);
+    else if (f32_holds_it || to.dtype == OPS_F32)
+        for (int64_t j = 0; j < count; j += STAGED)
+            through_f32(view_at(to, 0, j), view_at(from, 0, j), min64(STAGED, count - j));
+    else
+        for (int64_t j = 0; j < count; j++)
+            ops_element_set(to.dtype, to.data, j * to.col,
+                            ops_element_get(from.dtype, from.data, j * from.col));
+}
+
+static void convert(view to, view from, int64_t rows, int64_t cols) {
+    if (cols == 1)
+        convert_row(view_transposed(to), view_transposed(from), rows);
+    else if (is_dense(to, rows, cols) && is_dense(from, rows, cols))
+        convert_row(to, from, rows * cols);
+    else if (to.dtype == OPS_F32 && from.dtype == OPS_F32 && rows > 1 && from.col != 0)
+        SIMD_NAME(copy_kernels)
+            .copy((matrix){to.data, to.row, to.col}, (matrix){from.data, from.row, from.col}, rows,
+                  cols);
+    else
+        for (int64_t i = 0; i < rows; i++)
+            convert_row(view_at(to, i, 0), view_at(from, i, 0), cols);
+}
+
+const convert_kernels SIMD_NAME(convert_kernels) = {convert};
