@@ -7,6 +7,7 @@
 #include <ops/tensor.h>
 
 typedef struct ops_context ops_context;
+typedef struct ops_tuning_cache ops_tuning_cache; /* see ops/tuning.h */
 
 typedef enum ops_device {
     OPS_DEVICE_CPU = 0,
@@ -27,6 +28,15 @@ typedef struct ops_allocator {
     void *state;
 } ops_allocator;
 
+typedef enum ops_tune_mode {
+    OPS_TUNE_DEFAULT = 0, /* off, unless the environment has OPS_TUNE=1 */
+    OPS_TUNE_ON = 1,      /* time the candidates for each call that the tuning cache lacks */
+    OPS_TUNE_OFF = 2
+} ops_tune_mode;
+
+/* Receives one line of the log, without a line end. It must not use the context. */
+typedef void (*ops_log_callback)(void *state, const char *line);
+
 #define OPS_MAX_THREADS 1024
 
 typedef struct ops_context_options {
@@ -43,6 +53,15 @@ typedef struct ops_context_options {
     void *pool;
     ops_allocator allocator;        /* host memory; zeros: the C library's */
     ops_allocator device_allocator; /* GPU memory; zeros: the CUDA runtime's */
+    ops_tune_mode tune;
+    float tune_seconds; /* the time budget for tuning one call; 0: OPS_TUNE_SECONDS, or else 1 */
+    /* Its choices apply even with tuning off. Null: the process's own, which is kept in the file
+     * that OPS_TUNE_CACHE names, if any. */
+    ops_tuning_cache *tuning_cache;
+    /* Gets each call as its case line, with the solver and the time in a comment; on a GPU, calls
+     * then wait for their results. Null: to the file that OPS_LOG names, if any, or "stderr". */
+    ops_log_callback log;
+    void *log_state;
 } ops_context_options;
 
 static inline ops_context_options ops_context_defaults(void) {

@@ -12,5 +12,6 @@
 #include <ops/judge.h>
 #include <ops/status.h>
 #include <ops/tensor.h>
+#include <ops/tuning.h>
 
 #endif

@@ -18,8 +18,15 @@ struct offers {
     const char *objection; /* to the current solver's best rejected offer */
 };
 
-static bool same_format(weight_format a, weight_format b) {
-    return a.layout == b.layout && a.variant == b.variant;
+method method_of(const plan *p) {
+    return (method){p->solver, p->config, p->repacked_bytes, p->workspace_bytes};
+}
+
+void adopt_method(plan *p, const method *m) {
+    p->solver = m->solver;
+    p->config = m->config;
+    p->repacked_bytes = m->repacked_bytes;
+    p->workspace_bytes = m->workspace_bytes;
 }
 
 void offer(offers *to, const config *proposed) {
@@ -152,11 +159,7 @@ ops_choice describe_plan(const plan *p) {
 typedef struct search {
     const char *forced; /* a solver or a configuration, or "" */
     const char *refusal;
-    struct {
-        const solver *solver;
-        config config;
-        size_t repacked_bytes, workspace_bytes;
-    } best;
+    method best;
 } search;
 
 static void consider(void *state, const plan *p, const char *refusal) {
@@ -168,14 +171,10 @@ static void consider(void *state, const plan *p, const char *refusal) {
         if (!refusal && s->forced[length] && strcmp(s->forced, describe_plan(p).configuration) != 0)
             refusal = "it does not propose that configuration";
     }
-    if (refusal) {
+    if (refusal)
         s->refusal = refusal;
-    } else if (!s->best.solver || p->config.seconds < s->best.config.seconds) {
-        s->best.solver = p->solver;
-        s->best.config = p->config;
-        s->best.repacked_bytes = p->repacked_bytes;
-        s->best.workspace_bytes = p->workspace_bytes;
-    }
+    else if (!s->best.solver || p->config.seconds < s->best.config.seconds)
+        s->best = method_of(p);
 }
 
 static ops_status explain_no_choice(const call *c, const search *s) {
@@ -190,14 +189,13 @@ static ops_status explain_no_choice(const call *c, const search *s) {
     return UNSUPPORTED("no solver can run it; the last refuses because %s", s->refusal);
 }
 
-ops_status make_plan(ops_context *context, const call *c, plan_purpose purpose, plan *p) {
-    search s = {.forced = context->forced_solver};
+ops_status make_plan(ops_context *context, const call *c, plan_purpose purpose, const char *forced,
+                     plan *p) {
+    search s = {.forced = forced};
     TRY(survey_plans(context, c, purpose, p, consider, &s));
     if (!s.best.solver && !p->nothing_to_do)
         return explain_no_choice(c, &s);
-    p->solver = s.best.solver;
-    p->config = s.best.config;
-    p->repacked_bytes = s.best.repacked_bytes;
-    p->workspace_bytes = s.best.workspace_bytes;
+    adopt_method(p, &s.best);
+    p->awaits_tuning = false;
     return OPS_OK;
 }

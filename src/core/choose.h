@@ -9,8 +9,23 @@ typedef enum plan_purpose {
     PLAN_TO_PACK /* as if the weights were already in whichever format suits */
 } plan_purpose;
 
-/* Checks a call and plans it. */
-ops_status make_plan(ops_context *context, const call *c, plan_purpose purpose, plan *p);
+/* The part in which the plans of one call differ. */
+typedef struct method {
+    const solver *solver;
+    config config;
+    size_t repacked_bytes, workspace_bytes;
+} method;
+
+method method_of(const plan *p);
+void adopt_method(plan *p, const method *m);
+
+static inline bool same_format(weight_format a, weight_format b) {
+    return a.layout == b.layout && a.variant == b.variant;
+}
+
+/* Checks a call and plans it. `forced` is a solver, a configuration, or "". */
+ops_status make_plan(ops_context *context, const call *c, plan_purpose purpose, const char *forced,
+                     plan *p);
 
 /* Checks a call, then shows `visit` each plan that could run it, with a null `refusal`, and each
  * solver that cannot, with the reason. `p` is the plan shown; it is overwritten for each. */

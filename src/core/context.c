@@ -1,6 +1,9 @@
 #include "core/context.h"
 
+#include "core/cpu.h"
+#include "core/log.h"
 #include "core/plan_cache.h"
+#include "tune/tuner.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,13 +30,19 @@ void release(const ops_allocator *allocator, void *memory) {
         allocator->release(allocator->state, memory);
 }
 
-ops_status enter_device(ops_context *context) {
-    return context->device->enter ? context->device->enter(context) : OPS_OK;
+bool is_capturing(ops_context *context) {
+    return context->device->instruments && context->device->instruments->capturing(context);
 }
 
-void leave_device(ops_context *context) {
-    if (context->device->leave)
-        context->device->leave(context);
+ops_status time_on_device(ops_context *context, ops_status (*work)(void *state), void *state,
+                          bool replay, double *seconds) {
+    if (context->device->instruments)
+        return context->device->instruments->time(context, work, state, replay, seconds);
+    const double tick = 1e-9; /* keeps ratios of times finite on a coarse clock */
+    double start = seconds_now();
+    ops_status status = work(state);
+    *seconds = seconds_now() - start + tick;
+    return status;
 }
 
 ops_status report(ops_context *context, ops_status status) {
@@ -67,6 +76,12 @@ static ops_status read_options(const ops_context_options *given, ops_context_opt
     return OPS_OK;
 }
 
+static ops_status open_context(ops_context *context) {
+    TRY(context->device->open(context));
+    TRY(open_log(context));
+    return start_tuning(context);
+}
+
 static ops_status create(const ops_context_options *given, ops_context **result) {
     REQUIRE(result);
     *result = NULL;
@@ -79,7 +94,7 @@ static ops_status create(const ops_context_options *given, ops_context **result)
     TRY(allocate(&initial.options.allocator, sizeof initial, &memory));
     ops_context *context = memory;
     *context = initial;
-    ops_status status = context->device->open(context);
+    ops_status status = open_context(context);
     context->options.isa = NULL; /* the caller's string need not outlive this call */
     if (status == OPS_OK)
         *result = context;
@@ -96,6 +111,8 @@ void ops_context_destroy(ops_context *context) {
     if (!context)
         return;
     forget_plans(context);
+    ops_tuning_cache_destroy(context->tuning);
+    close_log(context);
     release(&context->options.device_allocator, context->own_workspace.memory);
     if (context->device->close)
         context->device->close(context);

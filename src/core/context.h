@@ -38,6 +38,7 @@ typedef struct device {
 } device;
 
 extern const device cpu_device, reference_device, cuda_device;
+extern const instruments cuda_instruments;
 
 typedef struct buffer {
     void *memory;
@@ -51,6 +52,9 @@ struct ops_context {
     machine machine;
     buffer own_workspace, callers_workspace;
     struct plan_cache *plans;
+    ops_tuning_cache *tuning;
+    char model[96]; /* of a device with instruments, once it has been asked for */
+    int log_file;
     char forced_solver[OPS_SOLVER_NAME_SIZE];
     char error[OPS_MESSAGE_SIZE];
 };
@@ -58,8 +62,20 @@ struct ops_context {
 ops_status allocate(const ops_allocator *allocator, size_t bytes, void **memory);
 void release(const ops_allocator *allocator, void *memory);
 
-ops_status enter_device(ops_context *context);
-void leave_device(ops_context *context);
+static inline ops_status enter_device(ops_context *context) {
+    return context->device->enter ? context->device->enter(context) : OPS_OK;
+}
+
+static inline void leave_device(ops_context *context) {
+    if (context->device->leave)
+        context->device->leave(context);
+}
+
+bool is_capturing(ops_context *context);
+
+/* As instruments.time, on any device. */
+ops_status time_on_device(ops_context *context, ops_status (*work)(void *state), void *state,
+                          bool replay, double *seconds);
 
 /* Ends a public function: a failure's message becomes the context's. Returns `status`. */
 ops_status report(ops_context *context, ops_status status);

@@ -1,7 +1,7 @@
 /* Packing constant weights. */
 #include "core/packed.h"
 
-#include "core/choose.h"
+#include "tune/tuner.h"
 
 static ops_status store_weights(ops_context *context, const call *c, const plan *p,
                                 ops_packed *packed) {
@@ -29,23 +29,15 @@ static ops_status store_weights(ops_context *context, const call *c, const plan 
     return context->device->synchronize ? context->device->synchronize(context) : OPS_OK;
 }
 
-static ops_status pack(ops_context *context, const call *c, ops_packed **result) {
+ops_status pack_for_plan(ops_context *context, const call *c, const plan *p, ops_packed **result) {
     const op_def *op = c->op;
-    if (!op->packed_offset)
-        return UNSUPPORTED("this operator has no weights to pack");
-    if (c->packed)
-        return INVALID("packed must be null when packing");
-    plan p;
-    TRY(make_plan(context, c, PLAN_TO_PACK, &p));
-    TRY(check_data_pointer(c, op->weights));
-
     void *memory;
     TRY(allocate(&context->options.allocator, sizeof(ops_packed), &memory));
     ops_packed *packed = memory;
     *packed = (ops_packed){
         .op = op,
         .weights = *operand_of(c, op->weights),
-        .format = p.config.format,
+        .format = p->config.format,
         .arrangement = op->weight_arrangement ? op->weight_arrangement(&c->args) : 0,
         .machine = context->machine,
         .allocator = context->options.allocator,
@@ -53,7 +45,7 @@ static ops_status pack(ops_context *context, const call *c, ops_packed **result)
     };
     ops_status status = enter_device(context);
     if (status == OPS_OK) {
-        status = store_weights(context, c, &p, packed);
+        status = store_weights(context, c, p, packed);
         leave_device(context);
     }
     if (status == OPS_OK)
@@ -61,6 +53,17 @@ static ops_status pack(ops_context *context, const call *c, ops_packed **result)
     else
         ops_packed_destroy(packed);
     return status;
+}
+
+static ops_status pack(ops_context *context, const call *c, ops_packed **result) {
+    if (!c->op->packed_offset)
+        return UNSUPPORTED("this operator has no weights to pack");
+    if (c->packed)
+        return INVALID("packed must be null when packing");
+    plan p;
+    TRY(decide_plan(context, c, PLAN_TO_PACK, &p));
+    TRY(check_data_pointer(c, c->op->weights));
+    return pack_for_plan(context, c, &p, result);
 }
 
 ops_status ops_pack(ops_context *context, const void *args, ops_packed **packed) {

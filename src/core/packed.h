@@ -1,7 +1,7 @@
 #ifndef OPS_CORE_PACKED_H
 #define OPS_CORE_PACKED_H
 
-#include "core/operator.h"
+#include "core/plan.h"
 
 struct ops_packed {
     const op_def *op;
@@ -15,5 +15,8 @@ struct ops_packed {
     size_t bytes;
     ops_allocator allocator, device_allocator;
 };
+
+/* Packs the weights of a call in the format of its plan. */
+ops_status pack_for_plan(ops_context *context, const call *c, const plan *p, ops_packed **result);
 
 #endif

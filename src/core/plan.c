@@ -11,13 +11,17 @@ launch launch_of(ops_context *context, const plan *p) {
                     .stream = context->options.stream};
 }
 
+static bool is_misaligned(const ops_tensor *tensor) {
+    return (uintptr_t)tensor->data & (uintptr_t)(dtypes[tensor->dtype].bytes - 1);
+}
+
 ops_status check_data_pointer(const call *c, int operand) {
     const ops_tensor *tensor = operand_of(c, operand);
     const char *name = c->op->operands[operand].name;
     if (!tensor->data && ops_tensor_elements(tensor) > 0)
         return INVALID("%s's data is null, but its shape (%s) is not empty", name,
                        SHAPE_TEXT(tensor));
-    if ((uintptr_t)tensor->data & (uintptr_t)(dtypes[tensor->dtype].bytes - 1))
+    if (is_misaligned(tensor))
         return INVALID("%s's data (%p) must be aligned to its %d-byte elements", name, tensor->data,
                        dtypes[tensor->dtype].bytes);
     return OPS_OK;
@@ -80,10 +84,11 @@ ops_status execute(ops_context *context, const call *c, const plan *p) {
     l.call = c;
     for (int i = 0; i < c->op->operand_count; i++) {
         const ops_tensor *tensor = operand_of(c, i);
-        if (tensor) {
+        if (!tensor)
+            continue;
+        l.data[i] = tensor->data;
+        if (!tensor->data || is_misaligned(tensor))
             TRY(check_data_pointer(c, i));
-            l.data[i] = tensor->data;
-        }
     }
     TRY(check_overlap(c, p, &l));
     TRY(enter_device(context));

@@ -7,7 +7,9 @@
 typedef struct plan {
     const solver *solver;
     config config;
-    bool nothing_to_do;     /* the outputs are empty */
+    bool nothing_to_do; /* the outputs are empty */
+    bool awaits_tuning; /* it was made during graph capture, when nothing can be timed */
+    const char *label;  /* for profilers; only in the plan cache, and on a device that has them */
     size_t repacked_bytes;  /* workspace for weights that are packed on every call */
     size_t workspace_bytes; /* in all, with room to align it */
     struct {

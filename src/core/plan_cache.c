@@ -1,7 +1,8 @@
 #include "core/plan_cache.h"
 
-#include "core/choose.h"
 #include "core/packed.h"
+#include "tune/cache.h"
+#include "tune/tuner.h"
 
 #include <string.h>
 
@@ -9,99 +10,135 @@ enum { MAX_KEY_WORDS = MAX_ARGS_BYTES / 8 + OPS_MAX_OPERANDS * 2 * OPS_MAX_RANK 
 
 typedef struct key {
     size_t count;
+    uint64_t hash;
     uint64_t words[MAX_KEY_WORDS];
 } key;
 
-/* Followed in memory by the used part of the plan, and then by the key's words. */
+/* Followed in memory by the used part of the plan, the key's words and the plan's label. */
 typedef struct entry {
     size_t key_count;
     const uint64_t *key_words;
 } entry;
 
 struct plan_cache {
+    unsigned revision;                             /* of the tuning cache, when this was empty */
     entry *sets[PLAN_CACHE_SETS][PLAN_CACHE_WAYS]; /* most recently used first */
 };
+
+/* Fletcher's sums, which cost one cycle a word, where a multiplying hash costs three or more. */
+typedef struct checksum {
+    uint64_t plain, weighted;
+} checksum;
+
+static void add_word(checksum *sum, uint64_t word) {
+    sum->plain += word;
+    sum->weighted += sum->plain;
+}
+
+static uint64_t mix(checksum sum) {
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    uint64_t both = sum.plain * golden + sum.weighted;
+    return (both ^ both >> 32) * golden >> 32;
+}
 
 /* The argument struct with each tensor pointer replaced by the tensor's type, rank and alignment,
  * then all sizes and strides. */
 static void make_key(const ops_context *context, const call *c, key *k) {
     const op_def *op = c->op;
-    uint64_t *end = k->words + op->args_bytes / 8;
-    memcpy(k->words, &c->args, op->args_bytes);
+    const size_t args_words = op->args_bytes / 8;
+    uint64_t *restrict words = k->words, *end = words + args_words;
+    checksum sum = {0};
+    memcpy(words, &c->args, op->args_bytes);
     for (int i = 0; i < op->operand_count; i++) {
         const ops_tensor *t = operand_of(c, i);
         if (!t)
             continue;
-        int rank = (int)clamp64(t->rank, -1, OPS_MAX_RANK + 1); /* it is not checked yet */
-        k->words[op->operands[i].offset / 8] = (uint64_t)t->dtype << 32 | (uint8_t)rank << 8 |
-                                               alignment_class(&context->machine, t->data);
-        for (int axis = 0; axis < rank && axis < OPS_MAX_RANK; axis++) {
-            *end++ = (uint64_t)t->shape[axis];
-            *end++ = (uint64_t)t->strides[axis];
+        /* The rank is not checked yet. A bad one never gets into the cache. */
+        int rank = (unsigned)t->rank <= OPS_MAX_RANK ? t->rank : 0;
+        words[op->operands[i].offset / 8] = (uint64_t)(uint32_t)t->dtype << 32 |
+                                            (rank == t->rank ? rank : 0xff) << 8 |
+                                            alignment_class(&context->machine, t->data);
+        for (int axis = 0; axis < rank; axis++, end += 2) {
+            uint64_t size = (uint64_t)t->shape[axis], stride = (uint64_t)t->strides[axis];
+            end[0] = size, end[1] = stride;
+            add_word(&sum, (size << 24) + stride);
         }
     }
     if (c->packed) {
         const machine *m = &c->packed->machine;
-        k->words[op->packed_offset / 8] = (uint64_t)c->packed->format.variant + 1;
+        words[op->packed_offset / 8] = (uint64_t)c->packed->format.variant + 1;
         *end++ = (uintptr_t)c->packed->format.layout;
         *end++ = c->packed->arrangement;
-        *end++ = (uint64_t)m->device_index << 32 | m->device << 16 | m->isa;
+        *end++ = (uint64_t)m->device_index << 32 | m->device << 24 | m->capability << 8 | m->isa;
     }
-    k->count = (size_t)(end - k->words);
-}
-
-/* A weighted sum, whose terms the CPU can form in parallel, and one round of mixing. */
-static uint64_t hash_key(const key *k) {
-    const uint64_t golden = 0x9e3779b97f4a7c15;
-    uint64_t sum = 0, running = 0;
-    for (size_t i = 0; i < k->count; i++) {
-        running += k->words[i];
-        sum = (sum << 5 | sum >> 59) + running;
-    }
-    return (sum ^ sum >> 32) * golden >> 40;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < args_words; i++)
+        add_word(&sum, words[i]);
+    k->count = (size_t)(end - words);
+    k->hash = mix(sum);
 }
 
 static ops_status make_entry(ops_context *context, const call *c, const key *k, entry **made) {
     plan p;
-    TRY(make_plan(context, c, PLAN_TO_RUN, &p));
+    char label[OPS_LINE_SIZE];
+    *label = '\0';
+    TRY(decide_plan(context, c, PLAN_TO_RUN, &p));
+    if (context->device->instruments)
+        TRY(ops_format(&c->args, label));
     size_t plan_bytes =
         offsetof(plan, problem) + (size_t)round_up((int64_t)c->op->problem_bytes, 8);
+    size_t key_bytes = k->count * 8, label_bytes = strlen(label) + 1;
     void *memory;
-    TRY(allocate(&context->options.allocator, sizeof(entry) + plan_bytes + k->count * 8, &memory));
+    TRY(allocate(&context->options.allocator, sizeof(entry) + plan_bytes + key_bytes + label_bytes,
+                 &memory));
     entry *e = *made = memory;
-    memcpy(e + 1, &p, plan_bytes);
+    char *after_plan = (char *)(e + 1) + plan_bytes;
     e->key_count = k->count;
-    e->key_words = memcpy((char *)(e + 1) + plan_bytes, k->words, k->count * 8);
+    e->key_words = memcpy(after_plan, k->words, key_bytes);
+    p.label = memcpy(after_plan + key_bytes, label, label_bytes);
+    memcpy(e + 1, &p, plan_bytes);
     return OPS_OK;
+}
+
+static const plan *plan_in(const entry *e) {
+    return (const plan *)(e + 1);
 }
 
 static bool matches(const entry *e, const key *k) {
     return e && e->key_count == k->count && !memcmp(e->key_words, k->words, k->count * 8);
 }
 
+static ops_status start_afresh(ops_context *context, unsigned revision) {
+    forget_plans(context);
+    void *memory;
+    TRY(allocate(&context->options.allocator, sizeof *context->plans, &memory));
+    context->plans = memset(memory, 0, sizeof *context->plans);
+    context->plans->revision = revision;
+    return OPS_OK;
+}
+
 ops_status find_plan(ops_context *context, const call *c, const plan **found) {
-    if (!context->plans) {
-        void *memory;
-        TRY(allocate(&context->options.allocator, sizeof *context->plans, &memory));
-        context->plans = memset(memory, 0, sizeof *context->plans);
-    }
+    unsigned revision = context->tuning->revision;
+    if (!context->plans || context->plans->revision != revision)
+        TRY(start_afresh(context, revision));
     key k;
     make_key(context, c, &k);
-    entry **set = context->plans->sets[hash_key(&k) % PLAN_CACHE_SETS];
+    entry **set = context->plans->sets[k.hash % PLAN_CACHE_SETS];
     int way = 0;
     while (way < PLAN_CACHE_WAYS && !matches(set[way], &k))
         way++;
-    if (way == PLAN_CACHE_WAYS) {
+    if (way == PLAN_CACHE_WAYS || (plan_in(set[way])->awaits_tuning && !is_capturing(context))) {
         entry *made;
         TRY(make_entry(context, c, &k, &made));
-        release(&context->options.allocator, set[--way]);
+        way -= way == PLAN_CACHE_WAYS;
+        release(&context->options.allocator, set[way]);
         set[way] = made;
     }
     entry *used = set[way];
     for (; way > 0; way--)
         set[way] = set[way - 1];
     set[0] = used;
-    *found = (const plan *)(used + 1);
+    *found = plan_in(used);
     return OPS_OK;
 }
 

@@ -2,14 +2,20 @@
 #include "core/run.h"
 
 #include "core/choose.h"
+#include "core/log.h"
 #include "core/plan_cache.h"
 
 static ops_status run(ops_context *context, const call *c) {
     const plan *p;
     ops_status status = find_plan(context, c, &p);
+    bool observed = context->options.log || context->device->instruments;
     if (status == OPS_OK)
-        status = execute(context, c, p);
-    return status == OPS_OK ? OPS_OK : report(context, blame(c->op->name, status));
+        status = observed ? execute_observed(context, c, p) : execute(context, c, p);
+    if (status == OPS_OK)
+        return OPS_OK;
+    report(context, blame(c->op->name, status));
+    log_note(context, "failed: %s", context->error);
+    return status;
 }
 
 ops_status ops_run(ops_context *context, const void *args) {

@@ -192,4 +192,5 @@ const device cuda_device = {.name = "CUDA",
                             .reserve = reserve,
                             .copy = copy,
                             .synchronize = synchronize,
-                            .measure_peak = cuda_measure_peak};
+                            .measure_peak = cuda_measure_peak,
+                            .instruments = &cuda_instruments};
