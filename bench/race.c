@@ -26,7 +26,7 @@ typedef struct contender {
 
 bool arena_open(arena *a, const options *o) {
     *a = (arena){.options = o};
-    if (!succeeded(NULL, ops_context_create(&o->context, &a->context)) ||
+    if (!succeeded(NULL, ops_context_create(&o->context, &a->context)) || !timer_open(a->context) ||
         !succeeded(a->context, ops_set_solver(a->context, o->solver)))
         return false;
     for (int i = 0; i < o->peer_count; i++)
@@ -119,8 +119,8 @@ static void conclude(const contender *c, contender_result *r, outcome o) {
 static void enter(arena *a, workload *w, int index, contender *c, case_result *result) {
     contender_result *r = &result->contenders[index];
     *c = (contender){.work = w, .peer = index ? &a->peers[index - 1] : NULL};
-    c->timer =
-        (timer){.context = a->context, .cold = a->options->cold, .call = call_once, .state = c};
+    c->timer = (timer){
+        .context = a->context, .cold = a->options->cold, .call = call_once, .state = c, .work = w};
     r->name = c->peer ? c->peer->name : "ops";
     r->is_companion = index > a->options->peer_count;
     outcome o = prepare(c, &result->choice);
@@ -199,9 +199,11 @@ static bool race_workload(arena *a, gbench_state *state, workload *w, case_resul
         compare_times(all, rounds, result);
         fine = compare_with_limits(a, &all[0], peaks, rounds, result);
     }
-    for (contender *c = all; c < all + result->contender_count; c++)
+    for (contender *c = all; c < all + result->contender_count; c++) {
+        timer_release(&c->timer);
         if (c->prepared && c->peer->backend.release)
             c->peer->backend.release(&c->peer->session, &c->plan);
+    }
     return fine;
 }
 

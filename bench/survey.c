@@ -56,12 +56,15 @@ static bool is_right(workload *w, const ops_choice *choice) {
 }
 
 static bool take_turn(const arena *a, workload *w, entry *e, int round) {
-    timer t = {.context = w->context, .cold = a->options->cold, .call = run_once, .state = w};
+    timer t = {
+        .context = w->context, .cold = a->options->cold, .call = run_once, .state = w, .work = w};
     if (!succeeded(w->context, ops_set_solver(w->context, e->choice.configuration)) ||
         !workload_pack(w))
         return false;
     e->wrong = round == 0 && !is_right(w, &e->choice);
-    return e->wrong || (timer_calibrate(&t) && timer_turn(&t, &e->seconds[round]));
+    bool fine = e->wrong || (timer_calibrate(&t) && timer_turn(&t, &e->seconds[round]));
+    timer_release(&t);
+    return fine;
 }
 
 static int print_survey(const survey *s, int rounds) {

@@ -1,6 +1,6 @@
 #include "bench/timer.h"
 
-#include "harness/memory.h"
+#include "bench/cuda/replay.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,6 +11,9 @@
 /* A call shorter than this is run once before its turn, to undo the other contenders' effect on
  * the caches. */
 #define REWARM_SECONDS 30e-3
+
+/* A constant without CUDA, so that no call of bench/cuda/ is left to link. */
+#define ON_GPU(context) (OPS_BENCH_CUDA && ops_context_device(context) == OPS_DEVICE_CUDA)
 
 enum { BEYOND_CACHES = 256 << 20, COPY_TRIES = 3 };
 
@@ -43,7 +46,13 @@ static bool empty_caches(ops_context *context) {
     return true;
 }
 
+bool timer_open(ops_context *context) {
+    return !ON_GPU(context) || replay_open_stream(context);
+}
+
 bool timer_calibrate(timer *t) {
+    if (ON_GPU(t->context) && t->work)
+        return replay_calibrate(t);
     double seconds = 0;
     for (t->calls = 1; time_calls(t, t->calls, &seconds); t->calls *= 4)
         if (t->cold || seconds * (double)t->calls > TURN_SECONDS / 4) {
@@ -55,9 +64,16 @@ bool timer_calibrate(timer *t) {
 }
 
 bool timer_turn(timer *t, double *seconds) {
+    if (ON_GPU(t->context) && t->replay)
+        return replay_turn(t, seconds);
     if (t->cold ? !empty_caches(t->context) : t->calls > 0 && !t->call(t->state))
         return false;
     return time_calls(t, t->calls ? t->calls : 1, seconds);
+}
+
+void timer_release(timer *t) {
+    if (ON_GPU(t->context) && t->replay)
+        replay_release(t);
 }
 
 typedef struct copy_job {

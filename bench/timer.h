@@ -2,21 +2,29 @@
 #ifndef OPS_BENCH_TIMER_H
 #define OPS_BENCH_TIMER_H
 
-#include "harness/message.h"
+#include "harness/workload.h"
 
 typedef struct timer {
     ops_context *context;
     bool cold;
     bool (*call)(void *state); /* runs the operator once */
     void *state;
-    int64_t calls; /* in a turn */
+    workload *work; /* what `call` runs on; without it, a GPU is timed by the host's clock */
+    int64_t calls;  /* in a turn */
+    struct replay *replay;
 } timer;
+
+/* Readies a new context for timing. */
+bool timer_open(ops_context *context);
 
 /* Warms up, and chooses how many calls make a turn. */
 bool timer_calibrate(timer *t);
 
 /* Runs a turn, and gives the seconds of one call. */
 bool timer_turn(timer *t, double *seconds);
+
+/* Undoes timer_calibrate(), also a failed one. */
+void timer_release(timer *t);
 
 /* Bytes per second, read plus written, of a copy that is much larger than the caches. */
 bool measure_copy_bandwidth(ops_context *context, double *bandwidth);

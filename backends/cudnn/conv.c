@@ -1,0 +1,154 @@
+/* Convolution: fused with its epilogue, or followed by it as a kernel of its own. */
+#include "graph.h"
+
+#include <ops/conv.h>
+
+/* One operation of the epilogue: the activation, or one with a second operand. */
+typedef struct stage {
+    cudnnPointwiseMode_t mode;
+    descriptor operand;
+    float factor;
+    bool activates;
+} stage;
+
+enum { MAX_STAGES = 6 };
+
+static descriptor image_operand(graph *g, const ops_tensor *const *member) {
+    return operand_tensor(g, member, as_image(**member));
+}
+
+/* Sets one of the lists that have an entry for each spatial axis; see as_image(). */
+static void set_axes(graph *g, descriptor d, cudnnBackendAttributeName_t name,
+                     const int64_t *values, int64_t neutral) {
+    int axes = ((const ops_conv_args *)g->args)->x->rank - 2;
+    int64_t widened[] = {neutral, values[0]};
+    set_attribute(g, d, name, CUDNN_TYPE_INT64, axes == 1 ? 2 : axes, axes == 1 ? widened : values);
+}
+
+static descriptor describe_geometry(graph *g, const ops_conv_args *args) {
+    descriptor d = graph_descriptor(g, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+    set_attribute(g, d, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
+                  &(cudnnDataType_t){CUDNN_DATA_FLOAT});
+    set_attribute(g, d, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1,
+                  &(cudnnConvolutionMode_t){CUDNN_CROSS_CORRELATION});
+    set_integer(g, d, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, as_image(*args->x).rank - 2);
+    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, args->stride, 1);
+    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_DILATIONS, args->dilation, 1);
+    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, args->pad_before, 0);
+    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, args->pad_after, 0);
+    return finalize(g, d);
+}
+
+/* A transposed convolution is the gradient of another's input. */
+static void add_convolution(graph *g, const ops_conv_args *args, descriptor sum) {
+    static const struct {
+        cudnnBackendDescriptorType_t type;
+        cudnnBackendAttributeName_t x, w, y, geometry, alpha, beta;
+    } forms[] = {
+        {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+        {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA}};
+    int form = args->transposed;
+    descriptor d = graph_descriptor(g, forms[form].type);
+    set_descriptor(g, d, forms[form].x, image_operand(g, &args->x));
+    set_descriptor(g, d, forms[form].w, image_operand(g, &args->w));
+    set_descriptor(g, d, forms[form].y, sum);
+    set_descriptor(g, d, forms[form].geometry, describe_geometry(g, args));
+    set_float(g, d, forms[form].alpha, args->alpha);
+    set_float(g, d, forms[form].beta, 0);
+    add_operation(g, d);
+}
+
+/* cuDNN's fixed fusion is act(sum + factor * z + bias), so the stages keep that order. With
+ * `idle_z`, a z with the factor 0 makes a call without a residual match it. */
+static int list_stages(graph *g, const ops_conv_args *args, bool idle_z, stage *stages) {
+    ops_tensor y = as_image(*args->y);
+    descriptor residual = args->residual ? image_operand(g, &args->residual) : NULL;
+    int count = 0;
+    if (args->scale)
+        stages[count++] = (stage){CUDNN_POINTWISE_MUL,
+                                  operand_tensor(g, &args->scale, per_channel(args->scale, &y)), 1};
+    if (idle_z)
+        stages[count++] = (stage){CUDNN_POINTWISE_ADD, zeroed_tensor(g, y), 0};
+    if (args->beta != 0)
+        stages[count++] = (stage){CUDNN_POINTWISE_ADD, image_operand(g, &args->y), args->beta};
+    if (args->residual && args->residual_mode == OPS_RESIDUAL_ADD)
+        stages[count++] = (stage){CUDNN_POINTWISE_ADD, residual, 1};
+    if (args->bias)
+        stages[count++] = (stage){CUDNN_POINTWISE_ADD,
+                                  operand_tensor(g, &args->bias, per_channel(args->bias, &y)), 1};
+    if (args->act != OPS_ACT_NONE || idle_z)
+        stages[count++] = (stage){.activates = true};
+    if (args->residual && args->residual_mode != OPS_RESIDUAL_ADD) {
+        bool adds = args->residual_mode == OPS_RESIDUAL_ADD_AFTER;
+        stages[count++] = (stage){adds ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_MUL, residual, 1};
+    }
+    return count;
+}
+
+static void add_epilogue(graph *g, const ops_conv_args *args, descriptor value, bool idle_z) {
+    stage stages[MAX_STAGES];
+    int count = list_stages(g, args, idle_z, stages);
+    for (int i = 0; i < count; i++) {
+        descriptor next =
+            i + 1 < count ? virtual_tensor(g, as_image(*args->y)) : image_operand(g, &args->y);
+        if (stages[i].activates)
+            add_activation(g, ACTIVATION_OF(args), value, next);
+        else
+            add_pointwise(g, stages[i].mode, value, stages[i].operand, stages[i].factor, next);
+        value = next;
+    }
+}
+
+static void offer_fused(search *s, bool idle_z) {
+    const ops_conv_args *args = s->args;
+    graph *g = graph_create(s);
+    descriptor sum = virtual_tensor(g, as_image(*args->y));
+    add_convolution(g, args, sum);
+    add_epilogue(g, args, sum, idle_z);
+    offer_route(s, fastest_engine(s, g, idle_z ? "fixed fusion" : "fused"));
+}
+
+static void offer_unfused(search *s, bool has_epilogue) {
+    const ops_conv_args *args = s->args;
+    graph *g = graph_create(s);
+    add_convolution(g, args, image_operand(g, &args->y));
+    route unfused = fastest_engine(s, g, "convolution");
+    bool may_win = unfused.steps[0] && (!s->best.steps[0] || unfused.seconds < s->best.seconds);
+    if (has_epilogue && may_win) {
+        g = graph_create(s);
+        add_epilogue(g, args, image_operand(g, &args->y), false);
+        unfused.steps[1] = fastest_engine(s, g, "pointwise").steps[0];
+        unfused.seconds = 0;
+    }
+    if (has_epilogue && !unfused.steps[1])
+        destroy_route(&unfused);
+    offer_route(s, unfused);
+}
+
+void offer_conv(search *s) {
+    const ops_conv_args *args = s->args;
+    bool adds_image = args->beta != 0 || args->residual;
+    bool has_epilogue = adds_image || args->scale || args->bias || args->act != OPS_ACT_NONE;
+    bool reads_y = args->beta != 0 || (args->residual && args->residual->data == args->y->data);
+    if (s->peer->bare && (args->groups == 1 || reads_y)) {
+        complain(s->peer, "only a grouped convolution that does not read y has a bare form");
+        return;
+    }
+    if (has_epilogue && !s->peer->bare) {
+        offer_fused(s, false);
+        if (args->bias && !adds_image && !args->scale && args->act <= OPS_ACT_RELU)
+            offer_fused(s, true);
+    }
+    if (!reads_y)
+        offer_unfused(s, has_epilogue);
+}
