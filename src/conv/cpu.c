@@ -1,5 +1,7 @@
 #include "conv/cpu.h"
 
+#include <math.h>
+
 void list_pixels(const pixel_box *box, range pixels, const image_strides *strides, int64_t *at) {
     const progression *width = &box->axis[WIDTH];
     int64_t step = width->step * strides->axis[WIDTH];
@@ -51,6 +53,20 @@ bool contiguous_outputs(const conv_problem *p) {
     const ops_dtype *present = p->epilogue.dtype;
     return p->y.channel == 1 && (!present[PRODUCT_RESIDUAL] || p->residual.channel == 1) &&
            (!present[PRODUCT_BIAS] || p->bias_stride == 1);
+}
+
+bool is_bias_and_clamp(const conv_problem *p) {
+    const epilogue *e = &p->epilogue;
+    return contiguous_outputs(p) && epilogue_is_simple(e) && e->alpha == 1 && e->beta == 0 &&
+           !e->dtype[PRODUCT_RESIDUAL];
+}
+
+bias_and_clamp bias_and_clamp_of(const launch *l, int64_t channel) {
+    const conv_problem *p = l->problem;
+    if (!is_bias_and_clamp(p))
+        return (bias_and_clamp){NULL, -INFINITY, INFINITY};
+    return (bias_and_clamp){from_channel(l->data[PRODUCT_BIAS], channel, 1), p->epilogue.act.low,
+                            p->epilogue.act.high};
 }
 
 product_shape conv_shape(const conv_problem *p) {
@@ -117,14 +133,23 @@ void start_conv_product(product *pr, const launch *l, const conv_task *task, int
     }
 }
 
-int64_t tap_offset(const launch *l, const product *pr, const int64_t tap[AXES]) {
+void add_taps(product *pr, const launch *l, const tap_span spans[AXES]) {
     const conv_problem *p = l->problem;
-    int64_t number = 0, offset = 0;
-    for (int axis = 0; axis < AXES; axis++) {
-        number = number * p->axis[axis].taps + tap[axis];
-        offset += tap[axis] * p->w.axis[axis];
-    }
-    return l->config->format.layout ? number * p->channels * pr->b.row : offset;
+    int64_t b_step[AXES], packed_step = p->channels * pr->b.row;
+    for (int axis = WIDTH; axis >= DEPTH; packed_step *= p->axis[axis--].taps)
+        b_step[axis] = l->config->format.layout ? packed_step : p->w.axis[axis];
+
+    int64_t i[AXES];
+    for (i[DEPTH] = 0; i[DEPTH] < spans[DEPTH].taps.count; i[DEPTH]++)
+        for (i[HEIGHT] = 0; i[HEIGHT] < spans[HEIGHT].taps.count; i[HEIGHT]++)
+            for (i[WIDTH] = 0; i[WIDTH] < spans[WIDTH].taps.count; i[WIDTH]++) {
+                run tap = {0, 0, p->channels};
+                for (int axis = 0; axis < AXES; axis++) {
+                    tap.a_offset += i[axis] * spans[axis].a_step;
+                    tap.b_offset += position_at(spans[axis].taps, i[axis]) * b_step[axis];
+                }
+                product_add(pr, tap);
+            }
 }
 
 static ops_status check_types(const void *untyped) {
@@ -132,5 +157,7 @@ static ops_status check_types(const void *untyped) {
     return check_all_f32(&EPILOGUE_ARGS(args), args->x, args->w);
 }
 
-static const solver *const solvers[] = {&conv_direct, NULL};
+static const solver *const solvers[] = {
+    &conv_depthwise, &conv_grouped, &conv_winograd, &conv_pointwise, &conv_staged,
+    &conv_direct,    NULL};
 const solver_list conv_cpu_solvers = {check_types, solvers};

@@ -10,6 +10,10 @@ typedef struct progression {
     int64_t first, step, count;
 } progression;
 
+static inline int64_t position_at(progression positions, int64_t index) {
+    return positions.first + index * positions.step;
+}
+
 /* Output pixels in row-major order: images, then the spatial axes. */
 typedef struct pixel_box {
     progression images, axis[AXES];
@@ -18,6 +22,17 @@ typedef struct pixel_box {
 static inline int64_t box_size(const pixel_box *box) {
     return box->images.count * box->axis[DEPTH].count * box->axis[HEIGHT].count *
            box->axis[WIDTH].count;
+}
+
+static inline pixel_box all_outputs(const conv_problem *p) {
+    return (pixel_box){
+        {0, 1, p->batch},
+        {{0, 1, p->axis[DEPTH].out}, {0, 1, p->axis[HEIGHT].out}, {0, 1, p->axis[WIDTH].out}}};
+}
+
+/* The inputs that `outputs` neighbouring outputs read, from the first to the last. */
+static inline int64_t input_span(const conv_axis *a, int64_t outputs) {
+    return (outputs - 1) * a->stride + (a->taps - 1) * a->dilation + 1;
 }
 
 /* Writes the offsets of a range of the box's pixels in a tensor with these strides. */
@@ -32,6 +47,18 @@ void list_outputs(const output_block *out, int64_t row, const conv_problem *p, c
 
 /* Whether y and the epilogue's operands have contiguous channels. */
 bool contiguous_outputs(const conv_problem *p);
+
+/* The epilogue as the depthwise and Winograd kernels apply it in registers. */
+typedef struct bias_and_clamp {
+    const float *bias; /* or null */
+    float low, high;
+} bias_and_clamp;
+
+/* Whether that is the whole epilogue, and y's channels are contiguous. */
+bool is_bias_and_clamp(const conv_problem *p);
+
+/* If so, that epilogue from an output channel on; otherwise one that changes nothing. */
+bias_and_clamp bias_and_clamp_of(const launch *l, int64_t channel);
 
 /* The problem as one product for each group, before any saving on padding. */
 product_shape conv_shape(const conv_problem *p);
@@ -51,13 +78,19 @@ conv_task conv_task_of(const launch *l, int64_t task);
 void start_conv_product(product *pr, const launch *l, const conv_task *task, int64_t rows,
                         void *slot);
 
-/* Where a tap's weights start, counted from the product's `b`. */
-int64_t tap_offset(const launch *l, const product *pr, const int64_t tap[AXES]);
+/* The taps that a product uses along one axis, and the distance in A from each to the next. */
+typedef struct tap_span {
+    progression taps;
+    int64_t a_step;
+} tap_span;
+
+/* Adds a run of all the channels for each tap. */
+void add_taps(product *pr, const launch *l, const tap_span spans[AXES]);
 
 /* Each group as a matrix of (tap, channel) x filter, in panels; the variant is their width. */
 extern const weight_layout conv_panels;
 
-extern const solver conv_depthwise, conv_grouped, conv_winograd, conv_pointwise, conv_first_layer,
+extern const solver conv_depthwise, conv_grouped, conv_winograd, conv_pointwise, conv_staged,
     conv_direct;
 
 #endif

@@ -14,28 +14,16 @@ typedef struct task_state {
     int64_t passed; /* the pixels of the regions so far */
 } task_state;
 
-static void add_taps(product *pr, const launch *l, const segment *region) {
-    const conv_problem *p = l->problem;
-    int64_t i[AXES], tap[AXES];
-    for (i[DEPTH] = 0; i[DEPTH] < region[DEPTH].taps.count; i[DEPTH]++)
-        for (i[HEIGHT] = 0; i[HEIGHT] < region[HEIGHT].taps.count; i[HEIGHT]++)
-            for (i[WIDTH] = 0; i[WIDTH] < region[WIDTH].taps.count; i[WIDTH]++) {
-                int64_t a_offset = 0;
-                for (int axis = 0; axis < AXES; axis++) {
-                    tap[axis] = region[axis].taps.first + i[axis] * region[axis].taps.step;
-                    a_offset += i[axis] * region[axis].input_per_tap * p->x.axis[axis];
-                }
-                product_add(pr, (run){a_offset, tap_offset(l, pr, tap), p->channels});
-            }
-}
-
 static void run_region(task_state *t) {
     const conv_problem *p = t->launch->problem;
     pixel_box outputs = {.images = {0, 1, p->batch}}, inputs = outputs;
+    tap_span spans[AXES];
     bool sums = !p->empty_sum;
     for (int axis = 0; axis < AXES; axis++) {
         outputs.axis[axis] = t->region[axis].outputs;
         inputs.axis[axis] = t->region[axis].inputs;
+        spans[axis] =
+            (tap_span){t->region[axis].taps, t->region[axis].input_per_tap * p->x.axis[axis]};
         sums &= t->region[axis].taps.count > 0;
     }
     int64_t size = box_size(&outputs), first = t->task.pixels.first - t->passed;
@@ -49,7 +37,7 @@ static void run_region(task_state *t) {
     list_outputs(&pr.out, 0, p, &outputs, pixels);
     if (sums) {
         list_pixels(&inputs, pixels, &p->x, pr.a.at);
-        add_taps(&pr, t->launch, t->region);
+        add_taps(&pr, t->launch, spans);
     } else {
         product_sum_nothing(&pr);
     }

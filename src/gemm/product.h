@@ -60,6 +60,12 @@ void product_finish(product *p);
 /* The rows and the columns of task `index` of row_parts * col_parts. */
 void product_part(const launch *l, int64_t m, int64_t n, int64_t index, range *rows, range *cols);
 
+/* What a solver adds to each task. */
+typedef struct product_extra {
+    double cycles;
+    int64_t slot_bytes;
+} product_extra;
+
 /* What the cost model needs to know of `count` independent m x n x k products. */
 typedef struct product_shape {
     int64_t m, n, k, count;
@@ -72,6 +78,8 @@ typedef struct product_shape {
     int64_t b_row, b_col; /* strides, unless B is packed */
     const epilogue *epilogue;
     bool contiguous_y;
+    /* Optional: the extra for a task of this size, or false if it cannot be so large. */
+    bool (*extra)(const request *r, int64_t rows, int64_t cols, product_extra *extra);
 } product_shape;
 
 /* Offers the blockings of a shape. `base` has KNOB_B_SOURCE, the solver's own knobs, the layout of

@@ -75,17 +75,19 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     int vectors = (int)knob[KNOB_VECTORS], height = TILE_ROWS(m->registers, vectors);
     int64_t rows = split_evenly(s->m, height, knob[KNOB_ROW_PARTS], 0).count;
     int64_t cols = split_evenly(s->n, (int64_t)vectors * m->lanes, knob[KNOB_COL_PARTS], 0).count;
-    if (rows * cols > MAX_SUMS)
+    product_extra extra = {0};
+    if (rows * cols > MAX_SUMS || (s->extra && !s->extra(r, rows, cols, &extra)))
         return;
     int64_t stretches = max64(ceil_div(s->k, knob[KNOB_DEPTH]), 1);
     bool simple = s->contiguous_y && epilogue_is_simple(s->epilogue);
     c.slot_bytes =
+        extra.slot_bytes +
         product_slot_bytes(m, knob, rows, cols, stretches > 1 || !simple || s->runs >= MAX_RUNS);
 
     double depth = s->work * (double)s->k / (double)stretches, sums = (double)(rows * cols);
     double tiles = (double)(ceil_div(rows, height) * ceil_div(cols, (int64_t)vectors * m->lanes));
     double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
-    double cycles = TASK_CYCLES + ROW_CYCLES * (double)rows + tile_time +
+    double cycles = TASK_CYCLES + extra.cycles + ROW_CYCLES * (double)rows + tile_time +
                     tiles * (double)(s->runs - 1) * RUN_CYCLES +
                     cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
                     cost_of_b(m, s, knob, rows, cols);

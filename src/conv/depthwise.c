@@ -1,0 +1,293 @@
+/* Depthwise convolution, and grouped convolution with groups that fit in a vector.
+ *
+ * A task takes a block of rows, columns and channels. The kernel reads x where it lies if its
+ * channels are contiguous and match y's one to one. Otherwise the task stages its window, which
+ * also repeats channels for a multiplier and spreads pixels for a transposed convolution. */
+#include "conv/slide.h"
+#include "conv/stage.h"
+#include "core/parallel.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { KNOB_ROWS, KNOB_COLUMNS, KNOB_CHANNELS };
+enum { MAX_SLOT_BYTES = 2 << 20, FEWEST_CHANNELS = 16 /* a cache line */ };
+
+static int64_t all_filters(const conv_problem *p) {
+    return p->groups * p->filters;
+}
+
+static bool needs_staging(const conv_problem *p) {
+    return p->x.channel != 1 || p->filters != p->channels || p->transposed;
+}
+
+/* A transposed convolution is a plain one over spread pixels, with the filter flipped. */
+static conv_axis plain_axis(const conv_problem *p, int axis) {
+    conv_axis a = p->axis[axis];
+    if (p->transposed)
+        a.stride = 1, a.pad = (a.taps - 1) * a.dilation - a.pad;
+    return a;
+}
+
+static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *w,
+                           int variant) {
+    (void)w, (void)variant;
+    const conv_problem *p = problem;
+    return (size_t)(round_up(all_filters(p), m->lanes) * conv_taps(p) * p->channels) *
+           sizeof(float);
+}
+
+static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *packed) {
+    const conv_problem *p = l->problem;
+    int64_t lanes = l->machine->lanes, vector = conv_taps(p) * p->channels * lanes;
+    int64_t shape[] = {p->axis[DEPTH].taps, p->axis[HEIGHT].taps, p->channels, p->axis[WIDTH].taps};
+    memset(packed, 0, packed_bytes(l->machine, p, w, variant));
+    for (int64_t row = 0; row * lanes < vector; row++) {
+        int64_t at[4];
+        unravel(row, 4, shape, at);
+        const int64_t tap[AXES] = {at[0], at[1], at[3]};
+        const float *from = (const float *)w->data + at[2] * p->w.channel;
+        for (int axis = 0; axis < AXES; axis++)
+            from +=
+                (p->transposed ? p->axis[axis].taps - 1 - tap[axis] : tap[axis]) * p->w.axis[axis];
+        float *to = (float *)packed + row * lanes;
+        for (int64_t group = 0, lane = 0; group < p->groups; group++)
+            for (int64_t filter = 0; filter < p->filters; filter++) {
+                to[lane] = from[group * p->w.group + filter * p->w.filter];
+                if (++lane == lanes)
+                    lane = 0, to += vector;
+            }
+    }
+    return OPS_OK;
+}
+
+static const weight_layout conv_lanes = {"lanes", packed_bytes, pack, 0.6 / CPU_HERTZ};
+
+typedef struct block {
+    pixel_box pixels;
+    range channels;
+} block;
+
+static int64_t parts_of(const conv_problem *p, const int64_t *knob, int64_t parts[5]) {
+    parts[0] = p->batch, parts[1] = p->axis[DEPTH].out;
+    parts[2] = ceil_div(p->axis[HEIGHT].out, knob[KNOB_ROWS]);
+    parts[3] = ceil_div(p->axis[WIDTH].out, knob[KNOB_COLUMNS]);
+    parts[4] = ceil_div(all_filters(p), knob[KNOB_CHANNELS]);
+    return parts[0] * parts[1] * parts[2] * parts[3] * parts[4];
+}
+
+static progression part_of(int64_t total, int64_t size, int64_t index) {
+    return (progression){index * size, 1, min64(size, total - index * size)};
+}
+
+static block block_of(const conv_problem *p, const int64_t *knob, int64_t task) {
+    int64_t parts[5], at[5];
+    parts_of(p, knob, parts);
+    unravel(task, 5, parts, at);
+    progression channels = part_of(all_filters(p), knob[KNOB_CHANNELS], at[4]);
+    return (block){{{at[0], 1, 1},
+                    {{at[1], 1, 1},
+                     part_of(p->axis[HEIGHT].out, knob[KNOB_ROWS], at[2]),
+                     part_of(p->axis[WIDTH].out, knob[KNOB_COLUMNS], at[3])}},
+                   {channels.first, channels.count}};
+}
+
+static window window_for(const conv_problem *p, const block *b) {
+    window w = {
+        b->pixels.images.first, {{0}}, b->channels, p->filters / p->channels, b->channels.count};
+    for (int axis = 0; axis < AXES; axis++) {
+        conv_axis a = plain_axis(p, axis);
+        progression outputs = b->pixels.axis[axis];
+        w.axis[axis] =
+            (progression){outputs.first * a.stride - a.pad, 1, input_span(&a, outputs.count)};
+    }
+    return w;
+}
+
+/* The image that a block's kernel reads, with axes that count from the block's first output. */
+typedef struct view {
+    const float *data;
+    image_strides strides;
+    conv_axis axis[AXES];
+} view;
+
+static view view_for(const launch *l, const block *b, char **slot) {
+    const conv_problem *p = l->problem;
+    window w = window_for(p, b);
+    view v = {.strides = p->x};
+    for (int axis = 0; axis < AXES; axis++) {
+        v.axis[axis] = plain_axis(p, axis);
+        v.axis[axis].out = b->pixels.axis[axis].count;
+        v.axis[axis].pad = -w.axis[axis].first;
+    }
+    if (!needs_staging(p)) {
+        v.data = (const float *)l->data[PRODUCT_X] + w.image * p->x.image + b->channels.first;
+        return v;
+    }
+    v.strides = window_strides(&w);
+    float *staged = take_from_slot(slot, w.axis[DEPTH].count * v.strides.axis[DEPTH] * 4);
+    stage_window(l, &w, staged);
+    v.data = staged;
+    for (int axis = 0; axis < AXES; axis++)
+        v.axis[axis].in = w.axis[axis].count, v.axis[axis].pad = 0;
+    return v;
+}
+
+/* Narrows the depth or height taps of a row to those that lie within the image. */
+static void clip_taps(slide_row *row, const view *v, int axis, int64_t output) {
+    const conv_axis *a = &v->axis[axis];
+    int64_t input = output * a->stride - a->pad, first = 0, end = a->taps;
+    if (input < 0)
+        first = ceil_div(-input, a->dilation);
+    if (input + (a->taps - 1) * a->dilation >= a->in)
+        end = ceil_div(a->in - input, a->dilation);
+    row->taps[axis].count = end - first;
+    row->taps[axis].x_step = a->dilation * v->strides.axis[axis];
+    if (end > first) {
+        row->x += (input + first * a->dilation) * v->strides.axis[axis];
+        row->w += first * row->taps[axis].w_step;
+    }
+}
+
+static slide_row first_row(const launch *l, const block *b, const view *v) {
+    const conv_problem *p = l->problem;
+    int64_t w_row = p->channels * p->axis[WIDTH].taps * l->machine->lanes;
+    slide_row row = {
+        .x = v->data,
+        .w = (const float *)l->data[PRODUCT_W] + b->channels.first * conv_taps(p) * p->channels,
+        .taps = {{.w_step = p->axis[HEIGHT].taps * w_row}, {.w_step = w_row}},
+        .width = v->axis[WIDTH],
+        .x_pixel = v->strides.axis[WIDTH],
+        .w_vector = conv_taps(p) * p->channels * l->machine->lanes,
+        .channels = b->channels.count,
+        .group = (int)p->channels,
+        .epilogue = bias_and_clamp_of(l, b->channels.first),
+    };
+    clip_taps(&row, v, DEPTH, 0);
+    return row;
+}
+
+static void run_block(const void *state, int64_t task, void *memory) {
+    const launch *l = state;
+    const conv_problem *p = l->problem;
+    char *slot = memory;
+    block b = block_of(p, l->config->knob, task);
+    view v = view_for(l, &b, &slot);
+    slide_row top = first_row(l, &b, &v);
+    output_block out;
+    aim_at_channel(&out, l, b.channels.first);
+
+    /* The kernel writes to y, or else to sums that the general epilogue takes. */
+    bool direct = is_bias_and_clamp(p);
+    range all = {0, box_size(&b.pixels)};
+    int64_t corner, y_row = p->y.axis[HEIGHT];
+    list_pixels(&b.pixels, (range){0, 1}, &p->y, &corner);
+    top.y = out.y.data + corner, top.y_pixel = p->y.axis[WIDTH];
+    if (!direct) {
+        out.y.at = take_from_slot(&slot, all.count * 8);
+        out.residual.at = take_from_slot(&slot, all.count * 8);
+        list_outputs(&out, 0, p, &b.pixels, all);
+        top.y = (float *)slot, top.y_pixel = round_up(b.channels.count, l->machine->lanes);
+        y_row = top.y_pixel * top.width.out;
+        if (top.y_pixel > b.channels.count)
+            memset(top.y, 0, (size_t)(all.count * top.y_pixel) * sizeof(float));
+    }
+    for (int64_t i = 0; i < v.axis[HEIGHT].out; i++) {
+        slide_row row = top;
+        clip_taps(&row, &v, HEIGHT, i);
+        row.y += i * y_row;
+        SIMD_PICK(slide_kernels, l->machine)->slide(&row);
+    }
+    if (!direct)
+        SIMD_PICK(output_kernels, l->machine)
+            ->finish(&out, top.y, top.y_pixel, all.count, b.channels.count);
+}
+
+static ops_status run_blocks(const launch *l) {
+    parallel_run(l, l->config->tasks, run_block, l);
+    return OPS_OK;
+}
+
+static double kernel_cycles(const machine *m, const conv_problem *p, const block *b) {
+    conv_axis width = plain_axis(p, WIDTH);
+    double per_product = slides_quickly(&width, p->channels) ? 0.6 : 1.2;
+    if (p->channels > 1 && p->channels < m->lanes)
+        per_product += 0.3;
+    double vectors = (double)ceil_div(b->channels.count, m->lanes);
+    double strips = (double)ceil_div(b->pixels.axis[WIDTH].count, SLIDE_PIXELS);
+    double strip = 20 + per_product * SLIDE_PIXELS * (double)(conv_taps(p) * p->channels);
+    /* A part of each pixel's channels is a short piece for the prefetcher. */
+    double scattered = b->channels.count < all_filters(p) && p->x.channel == 1 ? 100 : 0;
+    return (double)b->pixels.axis[HEIGHT].count * (60 + strips * (vectors * strip + scattered));
+}
+
+static void offer_block(const request *r, offers *to, config c) {
+    const machine *m = r->machine;
+    const conv_problem *p = r->problem;
+    block b = block_of(p, c.knob, 0);
+    window w = window_for(p, &b);
+    double pixels = (double)box_size(&b.pixels), bytes = 0, cycles = 300 + kernel_cycles(m, p, &b);
+    double sums = pixels * (double)round_up(b.channels.count, m->lanes);
+    double inputs = (double)w.axis[DEPTH].count * (double)w.axis[HEIGHT].count *
+                    (double)w.axis[WIDTH].count * (double)b.channels.count;
+    if (needs_staging(p)) {
+        bytes += 4 * inputs + CACHE_LINE;
+        cycles += inputs * (w.repeats > 1 ? 1.5 : stage_cycles(m, p, b.channels.count));
+    }
+    if (!is_bias_and_clamp(p)) {
+        bytes += 4 * sums + 16 * pixels + 2 * CACHE_LINE;
+        cycles += sums * finish_cycles(&p->epilogue, contiguous_outputs(p), m->lanes);
+    }
+    if (bytes > MAX_SLOT_BYTES)
+        return;
+    c.slot_bytes = (int64_t)bytes;
+    int64_t parts[5], tasks = parts_of(p, c.knob, parts);
+    /* The first block is a whole one, and those at the ends may not be. */
+    double filled = (double)(p->batch * conv_pixels(p)) * (double)all_filters(p) /
+                    (pixels * (double)b.channels.count * (double)tasks);
+    filled += (1 - filled) * (m->threads > 1) / (double)ceil_div(tasks, m->threads);
+    schedule(&c, m, tasks, filled * (cycles + 0.1 * fmax(0, bytes - (double)m->l2_bytes / 4)));
+    offer(to, &c);
+}
+
+/* The next smaller size to try: about half, in near-equal parts. 0 after the smallest. */
+static int64_t smaller(int64_t size, int64_t total, int64_t unit) {
+    return size <= unit ? 0
+                        : min64(round_up(ceil_div(total, 2 * ceil_div(total, size)), unit),
+                                round_up(size, unit) - unit);
+}
+
+static void propose(const request *r, offers *to) {
+    const conv_problem *p = r->problem;
+    int64_t height = p->axis[HEIGHT].out, width = p->axis[WIDTH].out, filters = all_filters(p);
+    /* Rows are cut only where they are very long, or else as a last resort for little memory. */
+    const int64_t lengths[] = {round_up(ceil_div(width, ceil_div(width, 256)), SLIDE_PIXELS),
+                               SLIDE_PIXELS};
+    for (int64_t channels = filters; channels;
+         channels = smaller(channels, filters, FEWEST_CHANNELS))
+        for (int64_t rows = height; rows; rows = smaller(rows, height, 1))
+            for (int i = 0; i <= (rows == 1 && lengths[0] > lengths[1]); i++)
+                offer_block(
+                    r, to,
+                    (config){.knob = {rows, lengths[i], channels}, .format.layout = &conv_lanes});
+}
+
+static const char *refuse_depthwise(const request *r) {
+    const conv_problem *p = r->problem;
+    if (p->channels != 1 || p->groups == 1 || p->empty_sum)
+        return "it takes several groups of one input channel each";
+    return NULL;
+}
+
+static const char *refuse_grouped(const request *r) {
+    const conv_problem *p = r->problem;
+    if (r->reproducible)
+        return "reproducible math needs the direct solver's order";
+    if (p->groups == 1 || p->channels < 2 || p->channels != p->filters ||
+        r->machine->lanes % p->channels || p->empty_sum)
+        return "it takes groups whose equal inputs and outputs divide a vector";
+    return NULL;
+}
+
+const solver conv_depthwise = {"conv.depthwise", refuse_depthwise, propose, run_blocks};
+const solver conv_grouped = {"conv.grouped", refuse_grouped, propose, run_blocks};

@@ -1,0 +1,39 @@
+/* The CPU kernel for convolutions whose groups fit in a vector: each lane is one output channel. */
+#ifndef OPS_CONV_SLIDE_H
+#define OPS_CONV_SLIDE_H
+
+#include "conv/cpu.h"
+
+/* Output pixels that the kernel holds in registers. */
+enum { SLIDE_PIXELS = 8 };
+
+/* One row of output pixels, over a range of channels that are contiguous in x and y.
+ *
+ * The weights are [vector of channels][depth tap][height tap][input of the group][width tap][lane].
+ */
+typedef struct slide_row {
+    const float *x, *w; /* x's column 0 and the weights, both at the first row of taps in use */
+    struct {
+        int64_t count, x_step, w_step;
+    } taps[WIDTH]; /* the depth and height taps that lie within x */
+    conv_axis width;
+    int64_t x_pixel, w_vector;
+    int64_t channels;
+    int group; /* inputs, and outputs, of a group: 1, or a divisor of the vector length */
+    float *y;
+    int64_t y_pixel;
+    bias_and_clamp epilogue;
+} slide_row;
+
+typedef struct slide_kernels {
+    void (*slide)(const slide_row *row);
+} slide_kernels;
+SIMD_DECLARE(slide_kernels, slide_kernels);
+
+/* Whether a filter's width has a kernel of its own, which loads each input only once. */
+static inline bool slides_quickly(const conv_axis *width, int64_t group) {
+    return width->dilation == 1 && width->stride <= 2 &&
+           (width->taps == 3 || (group == 1 && (width->taps == 5 || width->taps == 7)));
+}
+
+#endif

@@ -1,0 +1,156 @@
+/* y[pixel, channel] = the sum over taps of x[pixel * stride + tap, channel] * w[tap, channel].
+ *
+ *     x   0 1 2 3 4 5 6 7 8 9     A row of the filter stays in registers. Each input is loaded
+ *         w w w                   once, and goes into every sum whose window holds it.
+ *           w w w   ...
+ *     y   0 1 2 3 4 5 6 7         Registers: 8 sums, up to 7 weights, and one input.
+ *
+ * With groups of several channels, it does that once for each input of a group, which it first
+ * spreads over the group's lanes. */
+#include "conv/slide.h"
+#include "simd/simd.h"
+
+enum { MAX_TAPS = 7, MAX_STRIDE = 2, MAX_INPUTS = (SLIDE_PIXELS - 1) * MAX_STRIDE + MAX_TAPS };
+
+typedef enum spreading { SPREAD_NONE, SPREAD_PERMUTE, SPREAD_BROADCAST } spreading;
+
+/* The constants of one instance. */
+typedef struct form {
+    int taps, stride; /* 0: any, with dilation, and any number of lanes */
+    spreading spread;
+    bool at_edge; /* some inputs lie outside the row */
+} form;
+
+/* Where a strip of output pixels reads one row of x. */
+typedef struct source {
+    const float *x; /* its first input, which may lie before the row */
+    int64_t column, lanes;
+    int member; /* of the group */
+    vi index;
+} source;
+
+SIMD_INLINE vf load_input(form f, const source *s, const float *x) {
+    if (f.spread == SPREAD_BROADCAST)
+        return vf_set(x[s->member]);
+    vf input = f.taps ? vf_load(x) : vf_load_upto(x, s->lanes);
+    return f.spread == SPREAD_PERMUTE ? vf_permute(input, s->index) : input;
+}
+
+SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const source *s,
+                               const float *w) {
+    vf weights[MAX_TAPS];
+    UNROLLED_FOR (t, MAX_TAPS)
+        if (t < f.taps)
+            weights[t] = vf_load(w + t * LANES);
+    const float *x = s->x;
+    UNROLLED_FOR (i, MAX_INPUTS)
+        if (i < (SLIDE_PIXELS - 1) * f.stride + f.taps) {
+            if (!f.at_edge || (uint64_t)(s->column + i) < (uint64_t)r->width.in) {
+                vf input = load_input(f, s, x);
+                UNROLLED_FOR (pixel, SLIDE_PIXELS) {
+                    int tap = i - pixel * f.stride;
+                    if (tap >= 0 && tap < f.taps)
+                        sums[pixel] = vf_fma(input, weights[tap], sums[pixel]);
+                }
+            }
+            x += r->x_pixel;
+            __asm__("" : "+r"(x)); /* one address register, not one for each input */
+        }
+}
+
+SIMD_INLINE void add_any_row(form f, vf *sums, const slide_row *r, const source *s,
+                             const float *w) {
+    for (int64_t tap = 0; tap < r->width.taps; tap++) {
+        vf weight = vf_load(w + tap * LANES);
+        UNROLLED_FOR (pixel, SLIDE_PIXELS) {
+            int64_t i = pixel * r->width.stride + tap * r->width.dilation;
+            if (!f.at_edge || (uint64_t)(s->column + i) < (uint64_t)r->width.in)
+                sums[pixel] = vf_fma(load_input(f, s, s->x + i * r->x_pixel), weight, sums[pixel]);
+        }
+    }
+}
+
+SIMD_INLINE void store_strip(form f, const vf *sums, const slide_row *r, int64_t first,
+                             int64_t channel) {
+    int64_t lanes = f.taps ? LANES : r->channels - channel;
+    vf bias = r->epilogue.bias ? vf_load_upto(r->epilogue.bias + channel, lanes) : vf_zero();
+    vf low = vf_set(r->epilogue.low), high = vf_set(r->epilogue.high);
+    float *y = r->y + first * r->y_pixel + channel;
+    UNROLLED_FOR (pixel, SLIDE_PIXELS)
+        if (!f.at_edge || first + pixel < r->width.out) {
+            vf_store_upto(y, vf_clamp(vf_add(sums[pixel], bias), low, high), lanes);
+            y += r->y_pixel;
+            __asm__("" : "+r"(y));
+        }
+}
+
+SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels,
+                       const int32_t (*indices)[LANES]) {
+    source s = {.column = first * r->width.stride - r->width.pad};
+    int group = f.spread == SPREAD_NONE ? 1 : r->group;
+    for (int64_t c = channels.first; c < channels.first + channels.count; c += LANES) {
+        vf sums[SLIDE_PIXELS];
+        UNROLLED_FOR (pixel, SLIDE_PIXELS)
+            sums[pixel] = vf_zero();
+        s.lanes = r->channels - c;
+        for (int64_t d = 0; d < r->taps[DEPTH].count; d++) {
+            const float *w = r->w + (uint64_t)c / LANES * r->w_vector + d * r->taps[DEPTH].w_step;
+            s.x = r->x + s.column * r->x_pixel + c + d * r->taps[DEPTH].x_step;
+            for (int64_t h = r->taps[HEIGHT].count; h > 0; h--, s.x += r->taps[HEIGHT].x_step)
+                for (s.member = 0; s.member < group; s.member++) {
+                    if (f.spread == SPREAD_PERMUTE)
+                        s.index = vi_load(indices[s.member]);
+                    f.taps ? add_fixed_row(f, sums, r, &s, w) : add_any_row(f, sums, r, &s, w);
+                    w += (f.taps ? f.taps : r->width.taps) * LANES;
+                }
+        }
+        store_strip(f, sums, r, first, c);
+    }
+}
+
+SIMD_INLINE void strips(int taps, int stride, spreading spread, slide_row r, range channels) {
+    int32_t indices[LANES / 2][LANES];
+    for (int member = 0; spread == SPREAD_PERMUTE && member < r.group; member++)
+        for (int lane = 0; lane < LANES; lane++)
+            indices[member][lane] = (lane & -r.group) + member;
+    const int32_t(*index_rows)[LANES] = (const int32_t(*)[LANES])indices;
+
+    int64_t span = input_span(&r.width, SLIDE_PIXELS);
+    for (int64_t first = 0; first < r.width.out; first += SLIDE_PIXELS) {
+        int64_t column = first * r.width.stride - r.width.pad;
+        if (column >= 0 && column + span <= r.width.in && first + SLIDE_PIXELS <= r.width.out)
+            strip((form){taps, stride, spread, false}, &r, first, channels, index_rows);
+        else
+            strip((form){taps, stride, spread, true}, &r, first, channels, index_rows);
+    }
+}
+
+#define EACH_FORM(X)                                                                               \
+    X(0, 0, NONE)                                                                                  \
+    X(3, 1, NONE)                                                                                  \
+    X(3, 2, NONE) X(5, 1, NONE) X(5, 2, NONE) X(7, 1, NONE) X(7, 2, NONE) X(0, 0, PERMUTE)         \
+        X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(3, 1, BROADCAST) X(3, 2, BROADCAST) X(0, 0, BROADCAST)
+
+#define DEFINE_FORM(taps, stride, spread)                                                          \
+    static void strips_##taps##_##stride##_##spread(const slide_row *row, range channels) {        \
+        strips(taps, stride, SPREAD_##spread, *row, channels);                                     \
+    }
+EACH_FORM(DEFINE_FORM)
+
+#define LIST_FORM(taps, stride, spread)                                                            \
+    [SPREAD_##spread][taps][stride] = strips_##taps##_##stride##_##spread,
+static void (*const forms[3][MAX_TAPS + 1][MAX_STRIDE + 1])(const slide_row *,
+                                                            range) = {EACH_FORM(LIST_FORM)};
+
+static void slide(const slide_row *row) {
+    spreading spread = row->group == 1       ? SPREAD_NONE
+                       : row->group == LANES ? SPREAD_BROADCAST
+                                             : SPREAD_PERMUTE;
+    int64_t quick = slides_quickly(&row->width, row->group) ? row->channels & -LANES : 0;
+    if (quick > 0)
+        forms[spread][row->width.taps][row->width.stride](row, (range){0, quick});
+    if (quick < row->channels)
+        forms[spread][0][0](row, (range){quick, row->channels - quick});
+}
+
+const slide_kernels SIMD_NAME(slide_kernels) = {slide};

@@ -1,0 +1,71 @@
+#include "conv/stage.h"
+
+#include <string.h>
+
+image_strides window_strides(const window *w) {
+    int64_t row = w->axis[WIDTH].count * w->pixel_stride;
+    return (image_strides){0, 1, {w->axis[HEIGHT].count * row, row, w->pixel_stride}};
+}
+
+/* The positions of a window along one axis that hold a pixel of x, and those pixels. */
+typedef struct overlap {
+    progression window, x;
+} overlap;
+
+static overlap overlap_along(const conv_problem *p, int axis, progression positions) {
+    const conv_axis *a = &p->axis[axis];
+    if (p->transposed) {
+        int64_t first = max64(ceil_div(positions.first, a->stride), 0);
+        int64_t end = min64(ceil_div(positions.first + positions.count, a->stride), a->in);
+        return (overlap){{first * a->stride - positions.first, a->stride, end - first},
+                         {first, 1, end - first}};
+    }
+    int64_t first = max64(ceil_div(-positions.first, positions.step), 0);
+    int64_t end = min64(ceil_div(a->in - positions.first, positions.step), positions.count);
+    return (overlap){{first, 1, end - first},
+                     {positions.first + first * positions.step, positions.step, end - first}};
+}
+
+static void copy_pixels(const launch *l, const window *w, matrix to, matrix from, int64_t pixels) {
+    const copy_kernels *kernels = SIMD_PICK(copy_kernels, l->machine);
+    if (w->repeats == 1 && to.row == w->channels.count && from.row == to.row && from.col == 1) {
+        memcpy(to.data, from.data + w->channels.first, (size_t)(pixels * to.row) * sizeof(float));
+        return;
+    }
+    for (int64_t i = 0; i < min64(w->repeats, w->channels.count); i++)
+        kernels->copy((matrix){to.data + i, to.row, w->repeats},
+                      matrix_at(from, 0, (w->channels.first + i) / w->repeats), pixels,
+                      ceil_div(w->channels.count - i, w->repeats));
+}
+
+void stage_window(const launch *l, const window *w, float *to) {
+    const conv_problem *p = l->problem;
+    image_strides strides = window_strides(w);
+    overlap o[AXES];
+    bool padded = false;
+    for (int axis = 0; axis < AXES; axis++) {
+        o[axis] = overlap_along(p, axis, w->axis[axis]);
+        padded |= o[axis].x.count < w->axis[axis].count;
+    }
+    if (padded)
+        memset(to, 0, (size_t)(w->axis[DEPTH].count * strides.axis[DEPTH]) * sizeof *to);
+
+    int64_t i[AXES] = {0};
+    for (i[DEPTH] = 0; i[DEPTH] < o[DEPTH].x.count && o[WIDTH].x.count > 0; i[DEPTH]++)
+        for (i[HEIGHT] = 0; i[HEIGHT] < o[HEIGHT].x.count; i[HEIGHT]++) {
+            matrix row = {to, o[WIDTH].window.step * w->pixel_stride, 1};
+            matrix from = {(float *)l->data[PRODUCT_X] + w->image * p->x.image,
+                           o[WIDTH].x.step * p->x.axis[WIDTH], p->x.channel};
+            for (int axis = 0; axis < AXES; axis++) {
+                row.data += position_at(o[axis].window, i[axis]) * strides.axis[axis];
+                from.data += position_at(o[axis].x, i[axis]) * p->x.axis[axis];
+            }
+            copy_pixels(l, w, row, from, o[WIDTH].x.count);
+        }
+}
+
+double stage_cycles(const machine *m, const conv_problem *p, int64_t channels) {
+    if (p->x.channel == 1)
+        return 2.5 / m->lanes;
+    return p->x.axis[WIDTH] == 1 ? 5.0 / (double)min64(channels, m->lanes) : 1.5;
+}

@@ -1,0 +1,59 @@
+/* What the parts of the Winograd solver share. */
+#ifndef OPS_CONV_WINOGRAD_H
+#define OPS_CONV_WINOGRAD_H
+
+#include "conv/cpu.h"
+#include "conv/winograd_schemes.h"
+
+/* A vector for each point of a tile, row by row, `stride` apart. */
+typedef struct point_list {
+    float *data;
+    int64_t stride;
+} point_list;
+
+/* Each kernel transforms one tile, whose pixels are listed row by row, over `channels` contiguous
+ * channels. The points hold whole vectors. */
+typedef struct winograd_kernels {
+    void (*input[TILINGS])(const float *const *pixels, point_list to, int64_t channels);
+    void (*output[TILINGS])(point_list from, float *const *pixels, int64_t channels,
+                            const bias_and_clamp *epilogue);
+    /* to[i] = the sum over t of factors[t] * from.data[t * from.stride + i], for whole vectors. */
+    void (*combine)(float *to, point_list from, const float *factors, int terms, int64_t count);
+} winograd_kernels;
+SIMD_DECLARE(winograd_kernels, winograd_kernels);
+
+/* Transformed weights: [group][weight point][panel][depth tap][channel][filter of the panel]. */
+extern const weight_layout winograd_weights;
+
+static inline int winograd_variant(int64_t tiling_index, int64_t vectors) {
+    return (int)(vectors * TILINGS + tiling_index);
+}
+
+enum { KNOB_TILING, KNOB_TILE_PARTS, KNOB_FILTER_PARTS, KNOB_PANEL_VECTORS, KNOB_CHUNK };
+
+/* Neighbours along a row that are staged, or go through the general epilogue, together. */
+enum { TILES_AT_ONCE = 8 };
+
+/* The sizes that follow from a problem and a configuration. */
+typedef struct winograd_geometry {
+    tiling tiling;
+    int points;
+    /* A dilated axis is so many interleaved dense ones, each of `per_phase` tiles. */
+    int64_t per_phase[AXES], along[AXES], tiles;
+    int64_t depth, panel_width;
+
+    /* A worker's slot, in elements. */
+    int64_t block_tiles;
+    int64_t input_row, input_stride; /* transformed inputs: [point][tile][depth] */
+    int64_t product_stride;          /* products: [point][tile][chunk] */
+    int64_t staged, finished;
+} winograd_geometry;
+
+winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,
+                                       const int64_t *knob);
+int64_t winograd_slot_bytes(const winograd_geometry *g, const int64_t *knob);
+
+const char *winograd_refuse(const request *r);
+void winograd_propose(const request *r, offers *to);
+
+#endif

@@ -1,0 +1,164 @@
+/* Which problems Winograd convolution takes, in which blocks, and how long it would take. */
+#include "conv/stage.h"
+#include "conv/winograd.h"
+#include "core/parallel.h"
+
+#include <math.h>
+
+enum {
+    FEWEST_CHANNELS = 8, /* below this, the transforms cost more than the products that they save */
+    MAX_SLOT_BYTES = 12 << 20,
+    MOST_BLOCK_TILES = 192,
+    SHARED_CACHE_BYTES = 12 << 20, /* the weights that can be counted on to stay in L3 */
+};
+
+/* An odd number of cache lines, so that the points of a tile fall into different sets. */
+static int64_t spread_out(int64_t elements) {
+    const int64_t line = CACHE_LINE / sizeof(float);
+    return (ceil_div(elements, line) | 1) * line;
+}
+
+winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,
+                                       const int64_t *knob) {
+    winograd_geometry g = {.tiling = tilings[knob[KNOB_TILING]]};
+    const scheme *height = g.tiling.height, *width = g.tiling.width;
+    g.points = height->points * width->points;
+    g.along[DEPTH] = p->axis[DEPTH].out;
+    for (int axis = HEIGHT; axis <= WIDTH; axis++) {
+        const conv_axis *a = &p->axis[axis];
+        g.per_phase[axis] =
+            ceil_div(a->out, a->dilation * (axis == HEIGHT ? height : width)->outputs);
+        g.along[axis] = g.per_phase[axis] * min64(a->dilation, a->out);
+    }
+    g.tiles = p->batch * g.along[DEPTH] * g.along[HEIGHT] * g.along[WIDTH];
+    g.depth = p->axis[DEPTH].taps * p->channels;
+    g.panel_width = knob[KNOB_PANEL_VECTORS] * m->lanes;
+
+    g.block_tiles = ceil_div(g.tiles, knob[KNOB_TILE_PARTS]);
+    g.input_row = g.depth - p->channels + round_up(p->channels, m->lanes);
+    g.input_stride = spread_out(g.block_tiles * g.input_row);
+    g.product_stride = spread_out(g.block_tiles * knob[KNOB_CHUNK]);
+    if (p->x.channel != 1)
+        g.staged = TILES_AT_ONCE * g.points * p->channels;
+    if (!is_bias_and_clamp(p))
+        g.finished = TILES_AT_ONCE * height->outputs * width->outputs * knob[KNOB_CHUNK];
+    return g;
+}
+
+static bool scheme_fits(const scheme *s, const conv_axis *a) {
+    return a->taps == s->taps && a->stride == s->stride && (a->stride == 1 || a->dilation == 1);
+}
+
+static bool tiling_fits(int index, const conv_problem *p) {
+    return scheme_fits(tilings[index].height, &p->axis[HEIGHT]) &&
+           scheme_fits(tilings[index].width, &p->axis[WIDTH]);
+}
+
+const char *winograd_refuse(const request *r) {
+    const conv_problem *p = r->problem;
+    if (r->math == OPS_MATH_STRICT || r->reproducible)
+        return "strict and reproducible math rule it out";
+    if (p->transposed || p->empty_sum)
+        return "it takes no transposed convolution, and no empty sum";
+    if (p->channels < FEWEST_CHANNELS || p->filters < FEWEST_CHANNELS)
+        return "a group has too few channels to pay for the transforms";
+    for (int i = 0; i < TILINGS; i++)
+        if (tiling_fits(i, p))
+            return NULL;
+    return "it takes 3x3 filters with a stride of 1 or 2, and 1x3 and 5x5 ones with a stride of 1";
+}
+
+/* The cycles to move so many bytes through a buffer of which L2 keeps only a part. */
+static double spill_cycles(const machine *m, double bytes, double footprint) {
+    return 0.035 * bytes * fmax(0, 1 - 0.7 * (double)m->l2_bytes / footprint);
+}
+
+static double task_cycles(const machine *m, const conv_problem *p, const winograd_geometry *g,
+                          const int64_t *knob) {
+    const scheme *height = g->tiling.height, *width = g->tiling.width;
+    int64_t filters = split_evenly(p->filters, g->panel_width, knob[KNOB_FILTER_PARTS], 0).count;
+    int64_t chunk = min64(knob[KNOB_CHUNK], filters);
+    double tiles = (double)g->tiles / (double)knob[KNOB_TILE_PARTS], points = g->points;
+    double chunks = (double)filters / (double)chunk, outputs = height->outputs * width->outputs;
+    double inputs = tiles * points * (double)g->input_row,
+           products = tiles * points * (double)filters;
+
+    double transforms = (inputs * (points > 16 ? 3.6 : 2.6) + products * 2.6) / m->lanes +
+                        tiles * ((double)p->axis[DEPTH].taps * (2 * points + 60) +
+                                 ceil(chunks) * (3 * outputs + 80));
+    if (g->staged)
+        transforms +=
+            inputs * stage_cycles(m, p, p->channels) * (outputs * width->stride / points + 0.3);
+    if (g->finished)
+        transforms += tiles * outputs * (double)filters *
+                      finish_cycles(&p->epilogue, contiguous_outputs(p), m->lanes);
+
+    double multiplying = points * chunks * tiles / (double)g->block_tiles *
+                         (40 + tile_cycles(m, g->block_tiles, chunk, (int)knob[KNOB_PANEL_VECTORS],
+                                           (double)g->depth));
+    double point_bytes = 4 * (double)g->depth * height->weights * width->weights;
+    double all_weights = point_bytes * (double)(p->groups * p->filters);
+    double in_flight = 8 * (double)(g->depth * chunk),
+           footprint = 4 * (inputs + products / chunks) + in_flight;
+    if (all_weights < (double)m->l2_bytes)
+        footprint += all_weights;
+    double spilling = spill_cycles(m, 4 * (inputs * (1 + 0.5 * chunks) + 2 * products), footprint);
+    /* Weights stream in behind the products, from L3 or, more slowly, from memory. */
+    double from_memory = fmax(0, 1 - SHARED_CACHE_BYTES / all_weights);
+    double streaming = all_weights < (double)m->l2_bytes / 2
+                           ? 0
+                           : point_bytes * (double)filters * (0.08 + 0.25 * from_memory);
+    return 600 + transforms + spilling + fmax(multiplying, streaming) +
+           0.2 * fmin(multiplying, streaming);
+}
+
+static void offer_blocks(const request *r, offers *to, config c) {
+    const conv_problem *p = r->problem;
+    int64_t width = c.knob[KNOB_PANEL_VECTORS] * r->machine->lanes;
+    int64_t filters = split_evenly(p->filters, width, c.knob[KNOB_FILTER_PARTS], 0).count;
+    for (int64_t wanted = 32, chunk = 0; wanted <= 128 && chunk < filters; wanted *= 2) {
+        int64_t even = round_up(ceil_div(filters, ceil_div(filters, wanted)), width);
+        if (even == chunk)
+            continue;
+        c.knob[KNOB_CHUNK] = chunk = even;
+        winograd_geometry g = winograd_geometry_of(r->machine, p, c.knob);
+        c.slot_bytes = winograd_slot_bytes(&g, c.knob);
+        schedule(&c, r->machine, p->groups * c.knob[KNOB_TILE_PARTS] * c.knob[KNOB_FILTER_PARTS],
+                 task_cycles(r->machine, p, &g, c.knob));
+        if (c.slot_bytes <= MAX_SLOT_BYTES)
+            offer(to, &c);
+    }
+}
+
+static void offer_partitions(const request *r, offers *to, config c) {
+    static const int64_t block_sizes[] = {MOST_BLOCK_TILES, 96, 48, 30, 18, 12, 6};
+    const conv_problem *p = r->problem;
+    int64_t threads = r->machine->threads, previous = 0;
+    c.knob[KNOB_TILE_PARTS] = 1;
+    winograd_geometry g = winograd_geometry_of(r->machine, p, c.knob);
+    for (int i = 0; i < COUNT_OF(block_sizes); i++) {
+        int64_t parts = ceil_div(g.tiles, block_sizes[i]);
+        parts = parts > threads ? min64(round_up(parts, threads), g.tiles) : parts;
+        if (parts == previous)
+            continue;
+        c.knob[KNOB_TILE_PARTS] = previous = parts;
+        /* Splitting the filters repeats the input transforms, so it serves only to feed threads. */
+        int64_t most = min64(ceil_div(p->filters, g.panel_width), ceil_div(threads, parts));
+        for (int64_t split = 1; split < 2 * most; split *= 2) {
+            c.knob[KNOB_FILTER_PARTS] = min64(split, most);
+            offer_blocks(r, to, c);
+        }
+    }
+}
+
+void winograd_propose(const request *r, offers *to) {
+    const conv_problem *p = r->problem;
+    widths choices = panel_widths(r->machine, p->filters);
+    for (int index = 0; index < TILINGS; index++)
+        for (int i = 0; i < choices.count && tiling_fits(index, p); i++)
+            offer_partitions(
+                r, to,
+                (config){.knob = {[KNOB_TILING] = index, [KNOB_PANEL_VECTORS] = choices.vectors[i]},
+                         .format = {&winograd_weights, winograd_variant(index, choices.vectors[i])},
+                         .numerics.winograd = 1});
+}

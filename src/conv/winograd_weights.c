@@ -1,0 +1,83 @@
+/* Transforming weights for Winograd convolution. A task takes one panel of filters. */
+#include "conv/winograd.h"
+#include "core/parallel.h"
+
+enum { CHANNELS_AT_ONCE = 8, MAX_PLANE_TAPS = MAX_SCHEME_TAPS * MAX_SCHEME_TAPS };
+
+typedef struct packing {
+    const machine *machine;
+    const conv_problem *problem;
+    const float *w;
+    float *packed;
+    int64_t width, panels, panel_size;
+    int weight_points, plane_taps;
+    float factors[MAX_WEIGHTS * MAX_WEIGHTS][MAX_PLANE_TAPS];
+} packing;
+
+static void measure(packing *job, const machine *m, const conv_problem *p, int variant) {
+    tiling t = tilings[variant % TILINGS];
+    job->machine = m, job->problem = p;
+    job->width = (int64_t)(variant / TILINGS) * m->lanes;
+    job->panels = ceil_div(p->filters, job->width);
+    job->panel_size = p->axis[DEPTH].taps * p->channels * job->width;
+    job->weight_points = t.height->weights * t.width->weights;
+    job->plane_taps = t.height->taps * t.width->taps;
+}
+
+static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *w,
+                           int variant) {
+    (void)w;
+    packing job;
+    measure(&job, m, problem, variant);
+    return (size_t)(job.problem->groups * job.weight_points * job.panels * job.panel_size) *
+           sizeof(float);
+}
+
+/* Transforms a few channels of one depth tap. `from` and `to` are at the first of them. */
+static void transform_channels(const packing *job, const float *from, float *to, int64_t channels,
+                               int64_t filters) {
+    const conv_problem *p = job->problem;
+    float taps[MAX_PLANE_TAPS * CHANNELS_AT_ONCE * MAX_TILE_VECTORS(32) * MAX_LANES];
+    point_list plane = {taps, channels * job->width};
+    for (int tap = 0; tap < job->plane_taps; tap++) {
+        int64_t offset = tap / p->axis[WIDTH].taps * p->w.axis[HEIGHT] +
+                         tap % p->axis[WIDTH].taps * p->w.axis[WIDTH];
+        SIMD_PICK(copy_kernels, job->machine)
+            ->pack((panels){taps + tap * plane.stride, job->width, 0},
+                   (matrix){(float *)from + offset, p->w.channel, p->w.filter}, channels, filters);
+    }
+    for (int point = 0; point < job->weight_points; point++)
+        SIMD_PICK(winograd_kernels, job->machine)
+            ->combine(to + point * job->panels * job->panel_size, plane, job->factors[point],
+                      job->plane_taps, plane.stride);
+}
+
+static void pack_panel(const void *state, int64_t task, void *slot) {
+    (void)slot;
+    const packing *job = state;
+    const conv_problem *p = job->problem;
+    int64_t group = task / job->panels, panel = task % job->panels, first = panel * job->width;
+    const float *from = job->w + group * p->w.group + first * p->w.filter;
+    float *to = job->packed + (group * job->weight_points * job->panels + panel) * job->panel_size;
+    for (int64_t tap = 0; tap < p->axis[DEPTH].taps; tap++)
+        for (int64_t c = 0; c < p->channels; c += CHANNELS_AT_ONCE)
+            transform_channels(job, from + tap * p->w.axis[DEPTH] + c * p->w.channel,
+                               to + (tap * p->channels + c) * job->width,
+                               min64(CHANNELS_AT_ONCE, p->channels - c),
+                               min64(job->width, p->filters - first));
+}
+
+static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *packed) {
+    packing job = {.w = w->data, .packed = packed};
+    measure(&job, l->machine, l->problem, variant);
+    const scheme *height = tilings[variant % TILINGS].height,
+                 *width = tilings[variant % TILINGS].width;
+    for (int point = 0; point < job.weight_points; point++)
+        for (int tap = 0; tap < job.plane_taps; tap++)
+            job.factors[point][tap] = (float)(height->g[point / width->weights][tap / width->taps] *
+                                              width->g[point % width->weights][tap % width->taps]);
+    parallel_run(l, job.problem->groups * job.panels, pack_panel, &job);
+    return OPS_OK;
+}
+
+const weight_layout winograd_weights = {"Winograd transforms", packed_bytes, pack, 0.5 / CPU_HERTZ};
