@@ -1,0 +1,233 @@
+/* conv.cuda_depthwise: square depthwise filters of 3, 5 or 7 taps with stride 1 or 2,
+ * channels-last.
+ *
+ * A lane owns one 32-bit word of channels and COLUMNS output columns, and walks down a strip of
+ * rows. Its weights stay in registers, with the sums of every output row that the present input row
+ * belongs to, so it reads each input once. Four lanes share an item: a 16-byte chunk of channels in
+ * one group of columns of one image. A warp's eight items are any that follow each other, so no
+ * channel count leaves lanes idle.
+ *
+ * Warps never wait for each other. Each streams its rows through a ring in shared memory, which
+ * asynchronous copies fill some steps ahead, with zeros for the padding:
+ *
+ *     ring[step][row of the step][input column][item][word]
+ *
+ * Registers for 7x7 in 16 bits: 98 weights and 98 sums. */
+#include "conv/narrow.cuh"
+#include "cuda/mma.cuh"
+
+namespace {
+
+constexpr int WARPS = 2;
+constexpr int COLUMNS = 7; /* the most whose sums fit the registers beside a 7x7 filter */
+constexpr int WORD_BYTES = 4, ITEM_LANES = CHUNK_BYTES / WORD_BYTES, ITEMS = WARP / ITEM_LANES;
+constexpr int RING_BYTES = 12 << 10; /* a dozen warps with such rings cover memory's latency */
+
+enum { KNOB_STRIPS };
+
+struct strip_grid {
+    radix strips, chunks, column_groups;
+    int strip_rows;
+};
+
+template <int TAPS, int STRIDE>
+struct window {
+    static constexpr int SPAN = (COLUMNS - 1) * STRIDE + TAPS;     /* input columns */
+    static constexpr int OPEN_ROWS = (TAPS + STRIDE - 1) / STRIDE; /* unfinished output rows */
+    static constexpr int ROW_BYTES = SPAN * WARP * WORD_BYTES;
+    static constexpr int STEPS =
+        RING_BYTES / (STRIDE * ROW_BYTES) < 8 ? RING_BYTES / (STRIDE * ROW_BYTES) : 8;
+};
+
+template <typename T>
+DEVICE place locate_item(const strip_grid &g, int64_t item) {
+    place o = {item};
+    o.channel = (int)g.chunks.peel(o.image) * (CHUNK_BYTES / (int)sizeof(T));
+    o.at[WIDTH] = (int)g.column_groups.peel(o.image) * COLUMNS;
+    return o;
+}
+
+/* A lane copies every fourth column of one item, so that eight lanes cover a cache line. */
+template <typename T, int TAPS, int STRIDE>
+struct row_copier {
+    using W = window<TAPS, STRIDE>;
+    static constexpr int COPIES = (W::SPAN + ITEM_LANES - 1) / ITEM_LANES;
+    const conv_problem &p;
+    const T *from;
+    uint32_t ring;
+    int row, end_row, slot = 0;
+    int first_column;
+
+    DEVICE row_copier(const narrow_job &job, place item, int first_row, int end, const void *to)
+        : p(job.p), ring(shared_address(to) + threadIdx.x % WARP * CHUNK_BYTES), row(first_row),
+          end_row(item.image < p.batch ? min(end, (int)p.axis[HEIGHT].in) : INT32_MIN) {
+        first_column =
+            item.at[WIDTH] * STRIDE - (int)p.axis[WIDTH].pad + threadIdx.x % WARP / ITEMS;
+        item.at[HEIGHT] = row, item.at[WIDTH] = first_column;
+        from = (const T *)job.x + item.offset(p.x);
+    }
+
+    DEVICE void copy_step() {
+        UNROLLED_FOR (r, STRIDE) {
+            UNROLLED_FOR (i, COPIES) {
+                bool inside =
+                    (unsigned)(first_column + i * ITEM_LANES) < (unsigned)p.axis[WIDTH].in;
+                if (row >= 0 && row < end_row &&
+                    i * ITEM_LANES + threadIdx.x % WARP / ITEMS < W::SPAN)
+                    copy_async(ring + (slot * STRIDE + r) * W::ROW_BYTES + i * WARP * CHUNK_BYTES,
+                               from + i * ITEM_LANES * p.x.axis[WIDTH], inside ? CHUNK_BYTES : 0);
+            }
+            row++, from += p.x.axis[HEIGHT];
+        }
+        slot = slot + 1 == W::STEPS ? 0 : slot + 1;
+        commit_copies();
+    }
+};
+
+/* Adds an input row that lies PHASE rows past a multiple of the stride. sums[k] belongs to the
+ * output row that began k steps ago. */
+template <int PHASE, int STRIDE, typename T, int TAPS, int N, int OPEN_ROWS>
+DEVICE void add_row(const T *row, const float (&weights)[TAPS][TAPS][N],
+                    float (&sums)[OPEN_ROWS][COLUMNS * N]) {
+    UNROLLED_FOR (column, (window<TAPS, STRIDE>::SPAN)) {
+        float x[N];
+        load_floats(row + column * WARP * N, x);
+        UNROLLED_FOR (k, (TAPS - PHASE + STRIDE - 1) / STRIDE)
+            UNROLLED_FOR (i, COLUMNS * N) {
+                int tap = column - i / N * STRIDE;
+                if (tap >= 0 && tap < TAPS)
+                    sums[k][i] =
+                        fmaf(x[i % N], weights[k * STRIDE + PHASE][tap][i % N], sums[k][i]);
+            }
+    }
+}
+
+template <typename T, int TAPS, int STRIDE>
+__global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ narrow_job job,
+                                                     const strip_grid g) {
+    using W = window<TAPS, STRIDE>;
+    constexpr int N = WORD_BYTES / sizeof(T), LAST = W::OPEN_ROWS - 1;
+    __shared__ __align__(128) T rings[WARPS][W::STEPS][STRIDE][W::ROW_BYTES / sizeof(T)];
+    const conv_problem &p = job.p;
+    const int lane = threadIdx.x % WARP;
+    auto &ring = rings[threadIdx.x / WARP];
+
+    int64_t warp = thread_position() / WARP;
+    const int top = (int)g.strips.peel(warp) * g.strip_rows;
+    const int rows = min(g.strip_rows, (int)p.axis[HEIGHT].out - top);
+    int row = top * STRIDE - (int)p.axis[HEIGHT].pad;
+    const int end_row = min(row + (rows - 1) * STRIDE + TAPS, (int)p.axis[HEIGHT].in);
+    row_copier<T, TAPS, STRIDE> copier(job, locate_item<T>(g, warp * ITEMS + lane % ITEMS), row,
+                                       end_row, ring);
+    place o = locate_item<T>(g, warp * ITEMS + lane / ITEM_LANES);
+    o.channel += lane % ITEM_LANES * N, o.at[HEIGHT] = top;
+    const int columns = o.image < p.batch ? (int)p.axis[WIDTH].out - o.at[WIDTH] : 0;
+
+    admit_next_kernel();
+    await_earlier_kernels();
+#pragma unroll 1
+    for (int step = 0; step < W::STEPS - 1; step++)
+        copier.copy_step();
+    float weights[TAPS][TAPS][N], sums[W::OPEN_ROWS][COLUMNS * N] = {};
+    UNROLLED_FOR (tap, TAPS * TAPS)
+        load_floats((const T *)job.w + (int64_t)tap * job.outputs + o.channel,
+                    weights[tap / TAPS][tap % TAPS]);
+    const channel_epilogue<T, N> epilogue(job, o.channel);
+
+    for (int step = 0, slot = 0; step < rows + LAST; step++, row += STRIDE) {
+        __syncwarp(); /* every lane has left the slot that is refilled next */
+        copier.copy_step();
+        await_copies<W::STEPS - 1>();
+        __syncwarp();
+        if (row >= 0 && row < end_row)
+            add_row<0, STRIDE>(ring[slot][0] + lane * N, weights, sums);
+        if (STRIDE > 1 && row + 1 >= 0 && row + 1 < end_row)
+            add_row<STRIDE - 1, STRIDE>(ring[slot][STRIDE - 1] + lane * N, weights, sums);
+        slot = slot + 1 == W::STEPS ? 0 : slot + 1;
+
+        if (step >= LAST) {
+            epilogue.template finish<COLUMNS>(
+                job, sums[LAST], columns,
+                [&](const image_strides &s, int i) { return o.offset(s) + i * s.axis[WIDTH]; });
+            o.at[HEIGHT]++;
+        }
+        UNROLLED_FOR (i, COLUMNS * N) {
+            UNROLLED_FOR (k, LAST)
+                sums[LAST - k][i] = sums[LAST - k - 1][i];
+            sums[0][i] = 0;
+        }
+    }
+}
+
+const char *refuse(const request *r) {
+    const conv_problem *p = (const conv_problem *)r->problem;
+    const conv_axis &d = p->axis[DEPTH], &h = p->axis[HEIGHT], &w = p->axis[WIDTH];
+    if (p->channels != 1 || p->filters != 1 || p->transposed)
+        return "it needs one input and one output channel in a group, and no transposition";
+    if (d.in != 1 || d.out != 1 || d.taps != 1 || d.pad != 0 || h.taps != w.taps ||
+        (w.taps != 3 && w.taps != 5 && w.taps != 7))
+        return "the filter must be 3x3, 5x5 or 7x7";
+    if (h.stride != w.stride || w.stride > 2 || h.dilation != 1 || w.dilation != 1)
+        return "the stride must be 1 or 2, and the dilation 1";
+    const char *refusal = refuse_narrow(r);
+    return refusal ? refusal : refuse_chunks(r);
+}
+
+int64_t chunks_of(const conv_problem *p) {
+    return p->groups * float_bytes(p->epilogue.dtype[PRODUCT_X]) / CHUNK_BYTES;
+}
+
+int64_t warps_in_strip(const conv_problem *p) {
+    return ceil_div(p->batch * ceil_div(p->axis[WIDTH].out, COLUMNS) * chunks_of(p), ITEMS);
+}
+
+/* More strips spread the work more evenly, but each begins with rows that another has read too. */
+double estimate(const request *r, int64_t strips) {
+    const double SCHEDULERS = 4, STEP_INSTRUCTIONS = 150, START_INSTRUCTIONS = 300;
+    const double LONE_WARP_RATE = 0.4; /* instructions in a cycle, with no other warp to run */
+    const conv_problem *p = (const conv_problem *)r->problem;
+    const conv_axis &h = p->axis[HEIGHT];
+    double products =
+        (double)COLUMNS * h.taps * h.taps * WORD_BYTES / float_bytes(p->epilogue.dtype[PRODUCT_X]);
+    double halo = (double)(h.taps - 1) / h.stride * (strips - 1) / strips;
+    double instructions =
+        START_INSTRUCTIONS + (ceil_div(h.out, strips) + halo) * (products + STEP_INSTRUCTIONS);
+    double turns = ceil(warps_in_strip(p) * strips / (SCHEDULERS * r->machine->processors));
+    double issue = instructions * fmax(turns, 1 / LONE_WARP_RATE) / r->machine->clock;
+    double memory = narrow_memory_seconds(r);
+    return CUDA_LAUNCH_SECONDS + fmax(issue, memory) + fmin(issue, memory) / 4;
+}
+
+void propose(const request *r, offers *to) {
+    int64_t rows = ((const conv_problem *)r->problem)->axis[HEIGHT].out;
+    for (int64_t strips = 1, last = 0; strips <= rows; strips += 1 + strips / 3) {
+        config c = {};
+        c.knob[KNOB_STRIPS] = ceil_div(rows, ceil_div(rows, strips));
+        c.format.layout = &narrow_weights;
+        c.seconds = estimate(r, c.knob[KNOB_STRIPS]);
+        if (c.knob[KNOB_STRIPS] != last)
+            offer(to, &c);
+        last = c.knob[KNOB_STRIPS];
+    }
+}
+
+ops_status run(const launch *l) {
+    const conv_problem *p = (const conv_problem *)l->problem;
+    const conv_axis &h = p->axis[HEIGHT];
+    int64_t strips = l->config->knob[KNOB_STRIPS];
+    strip_grid g = {strips, chunks_of(p), ceil_div(p->axis[WIDTH].out, COLUMNS),
+                    (int)ceil_div(h.out, strips)};
+    grid blocks = {ceil_div(warps_in_strip(p) * strips, WARPS), WARPS * WARP, 0, 0, true};
+    return with_float_type(p->epilogue.dtype[PRODUCT_X], [&](auto zero) {
+        using T = decltype(zero);
+        void (*const kernels[][2])(narrow_job, strip_grid) = {{slide<T, 3, 1>, slide<T, 3, 2>},
+                                                              {slide<T, 5, 1>, slide<T, 5, 2>},
+                                                              {slide<T, 7, 1>, slide<T, 7, 2>}};
+        return launch_kernel(l, kernels[h.taps / 2 - 1][h.stride - 1], blocks, bind_narrow_job(l),
+                             g);
+    });
+}
+
+} // namespace
+
+const solver conv_cuda_depthwise = {"conv.cuda_depthwise", refuse, propose, run};
