@@ -41,6 +41,8 @@ foreach(source IN LISTS sources)
   add_test_program(${source} name)
   add_test_run(${name} api)
 endforeach()
+find_package(OpenMP REQUIRED COMPONENTS C)
+target_link_libraries(test_host_process PRIVATE OpenMP::OpenMP_C)
 
 if(OPS_TOOLS)
   find_program(PYTEST pytest REQUIRED)

@@ -62,13 +62,13 @@ struct ops_context {
 ops_status allocate(const ops_allocator *allocator, size_t bytes, void **memory);
 void release(const ops_allocator *allocator, void *memory);
 
-static inline ops_status enter_device(ops_context *context) {
-    return context->device->enter ? context->device->enter(context) : OPS_OK;
+static inline ops_status enter_device(ops_context *self) {
+    return self->device->enter ? self->device->enter(self) : OPS_OK;
 }
 
-static inline void leave_device(ops_context *context) {
-    if (context->device->leave)
-        context->device->leave(context);
+static inline void leave_device(ops_context *self) {
+    if (self->device->leave)
+        self->device->leave(self);
 }
 
 bool is_capturing(ops_context *context);
