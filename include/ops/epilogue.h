@@ -18,7 +18,18 @@ typedef enum ops_activation {
     OPS_ACT_SILU = 6,       /* x * sigmoid(x) */
     OPS_ACT_HARD_SWISH = 7, /* x * clamp(x / 6 + 1 / 2, 0, 1) */
     OPS_ACT_GELU = 8,       /* x * (1 + erf(x / sqrt 2)) / 2 */
-    OPS_ACT_GELU_TANH = 9   /* x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2 */
+    OPS_ACT_GELU_TANH = 9,  /* x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2 */
+
+    /* These cannot be fused: only ops_act() takes them. */
+    OPS_ACT_PRELU = 10,        /* x > 0 ? x : slopes * x */
+    OPS_ACT_ELU = 11,          /* x > 0 ? x : elu_alpha * (exp(x) - 1) */
+    OPS_ACT_HARD_SIGMOID = 12, /* clamp(gate_slope * x + gate_offset, 0, 1) */
+    OPS_ACT_SOFTPLUS = 13,     /* log(1 + exp(softplus_beta * x)) / softplus_beta */
+    OPS_ACT_MISH = 14,         /* x * tanh(log(1 + exp(x))) */
+    OPS_ACT_ERF = 15,
+    OPS_ACT_EXP = 16,
+    OPS_ACT_LOG = 17,
+    OPS_ACT_SQRT = 18
 } ops_activation;
 
 typedef enum ops_residual_mode {

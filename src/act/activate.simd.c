@@ -68,6 +68,7 @@ static void activate(const activation *act, const float *x, float *y, int64_t co
         APPROXIMATE(OPS_ACT_SILU);
         APPROXIMATE(OPS_ACT_GELU);
         APPROXIMATE(OPS_ACT_GELU_TANH);
+    default: break;
     }
 }
 

@@ -8,14 +8,15 @@ typedef struct activation {
     ops_activation kind;
     float low, high; /* after check_activation(), also the limits of "none" and ReLU */
     float slope;
-    bool strict; /* use SLEEF or libm */
+    bool strict;                                             /* use SLEEF or libm */
+    float elu_alpha, gate_slope, gate_offset, softplus_beta; /* set by ops_act() only */
 } activation;
 
 /* The activation of any argument struct that has one. */
 #define ACTIVATION_OF(args)                                                                        \
     {                                                                                              \
-        (args)->act, (args)->clamp_min, (args)->clamp_max, (args)->slope,                          \
-            (args)->math == OPS_MATH_STRICT                                                        \
+        .kind = (args)->act, .low = (args)->clamp_min, .high = (args)->clamp_max,                  \
+        .slope = (args)->slope, .strict = (args)->math == OPS_MATH_STRICT                          \
     }
 
 /* Its case-line keys, for a spec that has the argument struct as `args`. */
@@ -28,6 +29,9 @@ typedef struct activation {
 extern const char *const activation_words[];
 
 /* Checks the parameters, and sets the limits of everything that is_clamp(). */
+ops_status check_any_activation(activation *act);
+
+/* The same for a fused activation, which can only be one of the epilogue's. */
 ops_status check_activation(activation *act);
 
 static inline bool is_clamp(const activation *act) {

@@ -14,11 +14,16 @@ static double clamp(double x, double low, double high) {
     return x > high ? high : x;
 }
 
+static double softplus(double x) {
+    return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
+}
+
 static double exact(const activation *act, double x) {
     switch (act->kind) {
     case OPS_ACT_NONE: return x;
     case OPS_ACT_RELU: return clamp(x, 0, INFINITY);
     case OPS_ACT_CLAMP: return clamp(x, act->low, act->high);
+    case OPS_ACT_PRELU: /* the caller sets the element's slope */
     case OPS_ACT_LEAKY_RELU: return x > 0 ? x : act->slope * x;
     case OPS_ACT_SIGMOID: return sigmoid(x);
     case OPS_ACT_TANH: return tanh(x);
@@ -26,11 +31,19 @@ static double exact(const activation *act, double x) {
     case OPS_ACT_HARD_SWISH: return x * clamp(x / 6 + 0.5, 0, 1);
     case OPS_ACT_GELU: return x * erfc(-x / sqrt(2)) / 2;
     case OPS_ACT_GELU_TANH: return x * sigmoid(sqrt(8 / M_PI) * (x + 0.044715 * x * x * x));
+    case OPS_ACT_ELU: return x > 0 ? x : act->elu_alpha * expm1(x);
+    case OPS_ACT_HARD_SIGMOID: return clamp(act->gate_slope * x + act->gate_offset, 0, 1);
+    case OPS_ACT_SOFTPLUS: return softplus(act->softplus_beta * x) / act->softplus_beta;
+    case OPS_ACT_MISH: return x * tanh(softplus(x));
+    case OPS_ACT_ERF: return erf(x);
+    case OPS_ACT_EXP: return exp(x);
+    case OPS_ACT_LOG: return log(x);
+    case OPS_ACT_SQRT: return sqrt(x);
     }
     return NAN;
 }
 
-/* The largest slope of the function. */
+/* The largest slope of a function that can be fused. The others get exact inputs. */
 static double steepness(const activation *act) {
     switch (act->kind) {
     case OPS_ACT_LEAKY_RELU: return fmax(1, fabs((double)act->slope));
@@ -47,7 +60,18 @@ static double steepness(const activation *act) {
  * an absolute error in its gate, since 1 + erf(x) cancels for negative x. */
 static double own_error(const activation *act, double x, double y) {
     switch (act->kind) {
+    case OPS_ACT_PRELU:
+    case OPS_ACT_SQRT:
     case OPS_ACT_LEAKY_RELU: return F32_ROUNDOFF * fabs(y);
+    case OPS_ACT_HARD_SIGMOID: return 2 * F32_ROUNDOFF * (y + fabs((double)act->gate_offset));
+    case OPS_ACT_SOFTPLUS: /* the exponential magnifies the rounding of beta * x */
+        return (8 + clamp(-act->softplus_beta * x, 0, 128)) * F32_ROUNDOFF * y +
+               UNDERFLOW / act->softplus_beta;
+    case OPS_ACT_MISH: return 12 * F32_ROUNDOFF * fabs(y) + UNDERFLOW;
+    case OPS_ACT_ELU:
+    case OPS_ACT_ERF:
+    case OPS_ACT_EXP:
+    case OPS_ACT_LOG:
     case OPS_ACT_SIGMOID:
     case OPS_ACT_TANH:
     case OPS_ACT_SILU: return 8 * F32_ROUNDOFF * fabs(y) + UNDERFLOW;

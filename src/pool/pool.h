@@ -1,0 +1,63 @@
+/* Pooling as solvers on every device see it. */
+#ifndef OPS_POOL_POOL_H
+#define OPS_POOL_POOL_H
+
+#include "conv/conv.h"
+
+#include <ops/pool.h>
+
+enum { POOL_X, POOL_Y, POOL_INDICES, POOL_OPERANDS };
+
+/* Bounds a padded axis, and each of its other figures. */
+#define MAX_POOL_AXIS ((int64_t)1 << 30)
+
+typedef struct pool_axis {
+    int64_t in, out, taps, stride, dilation, pad_before, pad_after;
+    /* The windows vary, and `taps` only bounds them. An adaptive axis whose `out` divides its `in`
+     * is described as a plain one. */
+    bool adaptive;
+} pool_axis;
+
+/* Axes and strides are as in a convolution. Every window holds at least one element. */
+typedef struct pool_problem {
+    ops_dtype dtype, index_dtype; /* index_dtype is 0 without indices */
+    ops_pool_mode mode;
+    bool count_pad;
+    int32_t divisor;
+    int64_t batch, channels;
+    pool_axis axis[AXES];
+    image_strides x, y, indices;
+    image_strides numbering; /* an index is the maximum's offset under these strides */
+} pool_problem;
+
+/* The part of a window that lies in the input: first, first + dilation, ... */
+typedef struct pool_window {
+    int64_t first, count;
+    int64_t padded_count; /* with the padding, but without ceil mode's overhang */
+} pool_window;
+
+static inline pool_window window_of(const pool_axis *a, int64_t out) {
+    if (a->adaptive) {
+        int64_t first = out * a->in / a->out, count = ceil_div((out + 1) * a->in, a->out) - first;
+        return (pool_window){first, count, count};
+    }
+    int64_t start = out * a->stride - a->pad_before;
+    if (a->dilation == 1) {
+        int64_t first = max64(start, 0);
+        return (pool_window){first, min64(start + a->taps, a->in) - first,
+                             min64(a->taps, a->in + a->pad_after - start)};
+    }
+    int64_t skipped = max64(ceil_div(-start, a->dilation), 0);
+    return (pool_window){start + skipped * a->dilation,
+                         min64(a->taps, ceil_div(a->in - start, a->dilation)) - skipped,
+                         min64(a->taps, ceil_div(a->in + a->pad_after - start, a->dilation))};
+}
+
+/* The size of an output axis that is not adaptive. */
+ops_status pool_output_size(const ops_pool_args *args, int axis, int64_t in, int64_t *out);
+
+extern const solver_list pool_cpu_solvers, pool_cuda_solvers;
+extern const struct case_syntax pool_syntax;
+extern const struct reference pool_reference;
+
+#endif
