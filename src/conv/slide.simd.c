@@ -8,7 +8,7 @@
  * With groups of several channels, it does that once for each input of a group, which it first
  * spreads over the group's lanes. */
 #include "conv/slide.h"
-#include "simd/simd.h"
+#include "simd/accumulate.h"
 
 enum { MAX_TAPS = 7, MAX_STRIDE = 2, MAX_INPUTS = (SLIDE_PIXELS - 1) * MAX_STRIDE + MAX_TAPS };
 
@@ -50,11 +50,11 @@ SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const sourc
                 UNROLLED_FOR (pixel, SLIDE_PIXELS) {
                     int tap = i - pixel * f.stride;
                     if (tap >= 0 && tap < f.taps)
-                        sums[pixel] = vf_fma(input, weights[tap], sums[pixel]);
+                        sums[pixel] = vf_accumulate(sums[pixel], input, weights[tap]);
                 }
             }
             x += r->x_pixel;
-            __asm__("" : "+r"(x)); /* one address register, not one for each input */
+            OPAQUE(x);
         }
 }
 
@@ -80,7 +80,7 @@ SIMD_INLINE void store_strip(form f, const vf *sums, const slide_row *r, int64_t
         if (!f.at_edge || first + pixel < r->width.out) {
             vf_store_upto(y, vf_clamp(vf_add(sums[pixel], bias), low, high), lanes);
             y += r->y_pixel;
-            __asm__("" : "+r"(y));
+            OPAQUE(y);
         }
 }
 
@@ -128,8 +128,12 @@ SIMD_INLINE void strips(int taps, int stride, spreading spread, slide_row r, ran
 #define EACH_FORM(X)                                                                               \
     X(0, 0, NONE)                                                                                  \
     X(3, 1, NONE)                                                                                  \
-    X(3, 2, NONE) X(5, 1, NONE) X(5, 2, NONE) X(7, 1, NONE) X(7, 2, NONE) X(0, 0, PERMUTE)         \
-        X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(3, 1, BROADCAST) X(3, 2, BROADCAST) X(0, 0, BROADCAST)
+    X(3, 2, NONE)                                                                                  \
+    X(5, 1, NONE)                                                                                  \
+    X(5, 2, NONE)                                                                                  \
+    X(7, 1, NONE)                                                                                  \
+    X(7, 2, NONE) X(0, 0, PERMUTE) X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(3, 1, BROADCAST)            \
+        X(3, 2, BROADCAST) X(0, 0, BROADCAST)
 
 #define DEFINE_FORM(taps, stride, spread)                                                          \
     static void strips_##taps##_##stride##_##spread(const slide_row *row, range channels) {        \

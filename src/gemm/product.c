@@ -111,9 +111,10 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .run_count = p->run_count,
                         .runs = p->runs,
                         .sums_row = p->sums_row,
-                        .resume = p->resume};
+                        .resume = p->resume,
+                        .a_is_far = !p->knob[KNOB_COPY_A] && p->rows > CHUNK_ROWS};
     s->count = 0;
-    if (p->knob[KNOB_B_SOURCE] == B_PACKED && p->run_count) {
+    if (p->knob[KNOB_B_SOURCE] == B_PACKED) {
         /* What follows is the next stretch of these panels, or else the next task's panels. */
         const run *final = &p->runs[p->run_count - 1];
         block.prefetch_offset =
@@ -143,7 +144,7 @@ static void multiply_stretch(product *p, bool last) {
         int64_t left = p->rows - rows.first, copied_at[LONGEST_CHUNK];
         rows.count = left <= LONGEST_CHUNK ? left : CHUNK_ROWS;
         row_list a = {p->a.data, p->a.at + rows.first, p->a.col};
-        if (p->knob[KNOB_COPY_A] && p->run_count)
+        if (p->knob[KNOB_COPY_A] && p->depth)
             a = copy_a(p, rows, copied, copied_at);
         /* A product of one stretch uses the same sums for every chunk. */
         float *chunk_sums = sums + (stores && !p->resume ? 0 : rows.first * p->sums_row);
@@ -186,5 +187,7 @@ void product_add(product *p, run added) {
 }
 
 void product_finish(product *p) {
+    if (p->run_count == 0)
+        p->runs[p->run_count++] = (run){0};
     multiply_stretch(p, true);
 }

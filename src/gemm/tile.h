@@ -29,7 +29,7 @@ typedef struct tile_block {
     const float *b;
     int64_t b_row, b_panel;
     int vectors;
-    int run_count;
+    int run_count; /* at least 1 */
     const run *runs;
 
     float *sums; /* rows of whole vectors; unused if there is an `out` and no `resume` */
@@ -39,6 +39,7 @@ typedef struct tile_block {
 
     /* While it works on a panel, it prefetches as many rows of B from so far beyond that panel. */
     int64_t prefetch_offset;
+    bool a_is_far; /* A is not in L2, and worth prefetching too */
 } tile_block;
 
 typedef struct tile_kernels {

@@ -10,9 +10,14 @@
  * Registers: 6 x 2 or 4 x 3 sums of 16, 6 x 4 of 32; one for each vector of B; one for A.
  * A tile's rows of A stay in L1 while the panels of B stream past them from L2. */
 #include "gemm/tile.h"
-#include "simd/simd.h"
+#include "simd/accumulate.h"
 
-enum { MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS), STEPS_AT_ONCE = 4 };
+enum {
+    MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
+    STEPS_AT_ONCE = 4,
+    LINE = CACHE_LINE / sizeof(float),
+    LONG_ROW = 8 * LINE
+};
 
 #define EACH_SUM(r, v)                                                                             \
     UNROLLED_FOR (r, MAX_TILE_ROWS)                                                                \
@@ -21,12 +26,20 @@ enum { MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS), STEPS_AT_ONCE = 4 };
 
 typedef vf tile_sums[MAX_TILE_ROWS][MAX_VECTORS];
 
-/* A row of tiles of one size. */
-typedef struct strip {
-    int64_t row, col, col_end;
+/* What the tiles of a block do with their sums. The first two are the common cases, which take no
+ * further decisions. */
+typedef enum ending { END_KEEP, END_BIAS_RELU, END_OTHER } ending;
+
+/* Tiles of one size: `strips` rows of them, each over the same panels. */
+typedef struct tiles {
+    int64_t row, strips;
+    int64_t col, col_end;
     const float *panel;
-    int64_t prefetch_offset, prefetch_step; /* this strip's share of the prefetching */
-} strip;
+    ending ending;
+    /* Each strip prefetches its share of B's next block, one request for every two steps. */
+    int64_t prefetch_offset, prefetch_step, prefetch_share;
+    int64_t lines_of_a; /* that each tile prefetches of each row */
+} tiles;
 
 SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const float *const *a, int64_t at,
                       const float *b) {
@@ -35,29 +48,50 @@ SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const float *const 
         if (v < vectors)
             b_row[v] = vf_load(b + v * LANES);
     EACH_SUM (r, v)
-        sums[r][v] = vf_fma(vf_set(a[r][at]), b_row[v], sums[r][v]);
+        sums[r][v] = vf_accumulate(sums[r][v], vf_set(a[r][at]), b_row[v]);
 }
 
-SIMD_INLINE void accumulate(int rows, int vectors, tile_sums sums, const tile_block *block,
-                            const float *const *a, const float *panel, const strip *s) {
-    const int64_t a_step = block->a.col, b_step = block->b_row, ahead_step = s->prefetch_step;
-    const float *ahead = panel + s->prefetch_offset;
-    for (const run *r = block->runs, *end = r + block->run_count; r < end; r++) {
+/* `dense`: both A's elements and the panel's rows follow one another. */
+SIMD_INLINE void accumulate(int rows, int vectors, bool dense, tile_sums sums,
+                            const tile_block *block, const float *const *a, const float *panel,
+                            const tiles *t) {
+    const int64_t width = vectors * LANES;
+    const float *ahead = panel + t->prefetch_offset;
+    const run *r = block->runs, *last = r + block->run_count - 1;
+    do {
         const float *b = panel + r->b_offset;
-        int64_t at = r->a_offset, left = r->length;
-        for (; left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE)
-            UNROLLED_FOR (i, STEPS_AT_ONCE) {
-                if (i % 2 == 0) {
-                    __builtin_prefetch(ahead, 0, 2);
-                    ahead += ahead_step;
-                }
+        int64_t at = r->a_offset;
+        if (!dense) {
+            for (int64_t left = r->length; left > 0; left--, at += block->a.col, b += block->b_row)
                 step(rows, vectors, sums, a, at, b);
-                at += a_step, b += b_step;
-                /* Keeps the compiler from giving each unrolled step its own address registers. */
-                __asm__("" : "+r"(at), "+r"(b));
-            }
-        for (; left > 0; left--, at += a_step, b += b_step)
+            continue;
+        }
+        int64_t end = at + r->length - (STEPS_AT_ONCE - 1);
+        for (; at < end; at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width) {
+            __builtin_prefetch(ahead, 0, 2);
+            __builtin_prefetch(ahead + t->prefetch_step, 0, 2);
+            ahead += 2 * t->prefetch_step;
+            UNROLLED_FOR (i, STEPS_AT_ONCE)
+                step(rows, vectors, sums, a, at + i, b + i * width);
+            OPAQUE(at), OPAQUE(b), OPAQUE(ahead);
+        }
+        for (end += STEPS_AT_ONCE - 1; at < end; at++, b += width) {
             step(rows, vectors, sums, a, at, b);
+            OPAQUE(at);
+        }
+    } while (r++ < last);
+}
+
+SIMD_INLINE void store_bias_relu(int rows, int vectors, tile_sums sums, const output_block *out,
+                                 int64_t row, int64_t col) {
+    const int64_t *y_at = out->y.at + row;
+    const float *bias = out->bias.data + col;
+    float *y = out->y.data + col, *y_row = y;
+    vf low = vf_set(out->epilogue->act.low);
+    EACH_SUM (r, v) {
+        if (v == 0)
+            y_row = y + y_at[r];
+        vf_store(y_row + v * LANES, vf_max(low, vf_add(sums[r][v], vf_load(bias + v * LANES))));
     }
 }
 
@@ -80,7 +114,10 @@ SIMD_INLINE void store_output(int rows, int vectors, tile_sums sums, const outpu
     }
     if (e->act.kind != OPS_ACT_NONE)
         EACH_SUM (r, v)
-            sums[r][v] = vf_clamp(sums[r][v], vf_set(e->act.low), vf_set(e->act.high));
+            sums[r][v] = vf_max(vf_set(e->act.low), sums[r][v]);
+    if (e->act.kind == OPS_ACT_CLAMP)
+        EACH_SUM (r, v)
+            sums[r][v] = vf_min(vf_set(e->act.high), sums[r][v]);
     float *y = out->y.data + col, *y_row = y;
     const int64_t *y_at = out->y.at + row;
     EACH_SUM (r, v) {
@@ -98,85 +135,124 @@ static __attribute__((noinline)) void store_ragged(const tile_block *block, floa
     SIMD_NAME(output_kernels).finish(&out, sums, round_up(cols, LANES), rows, cols);
 }
 
-SIMD_INLINE void multiply_strip(int rows, int vectors, const tile_block *block, const strip *s) {
-    const float *a[MAX_TILE_ROWS], *panel = s->panel;
-    UNROLLED_FOR (r, MAX_TILE_ROWS)
-        if (r < rows)
-            a[r] = block->a.data + block->a.at[s->row + r];
-
-    for (int64_t col = s->col; col < s->col_end; col += vectors * LANES, panel += block->b_panel) {
-        tile_sums sums;
+SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tile_block *block,
+                          ending how, int64_t row, int64_t col) {
+    const int64_t stride = block->sums_row;
+    if (block->resume) {
+        const float *earlier = block->sums + row * stride + col;
         EACH_SUM (r, v)
-            sums[r][v] = vf_zero();
-        accumulate(rows, vectors, sums, block, a, panel, s);
+            sums[r][v] = vf_add(sums[r][v], vf_load(earlier + r * stride + v * LANES));
+    }
+    if (how == END_BIAS_RELU) {
+        store_bias_relu(rows, vectors, sums, block->out, row, col);
+    } else if (how == END_KEEP) {
+        float *kept = block->sums + row * stride + col;
+        EACH_SUM (r, v)
+            vf_store(kept + r * stride + v * LANES, sums[r][v]);
+    } else if (col + vectors * LANES <= block->cols) {
+        store_output(rows, vectors, sums, block->out, row, col);
+    } else {
+        float spilled[MAX_TILE_ROWS * MAX_VECTORS * LANES];
+        EACH_SUM (r, v)
+            vf_store(spilled + (r * vectors + v) * LANES, sums[r][v]);
+        store_ragged(block, spilled, row, col, rows);
+    }
+}
 
-        const int64_t stride = block->sums_row, corner = s->row * stride + col;
-        if (block->resume)
+/* Long rows of A are as many short streams, each too short for the hardware to pick up. So each
+ * tile asks for its share of the rows that follow, guessing that they are evenly spaced. */
+SIMD_INLINE void prefetch_next_strip(int rows, const float *const *a, const tile_block *block,
+                                     const tiles *t, int64_t panel) {
+    int64_t at = block->runs->a_offset + (a[rows > 1] - a[0]) * rows + panel * t->lines_of_a * LINE;
+    for (int64_t line = 0; line < t->lines_of_a; line++, at += LINE)
+        UNROLLED_FOR (r, MAX_TILE_ROWS)
+            if (r < rows)
+                __builtin_prefetch(a[r] + at, 0, 2);
+}
+
+SIMD_INLINE void multiply_tiles(int rows, int vectors, bool dense, const tile_block *block,
+                                tiles *t) {
+    for (int64_t strips = t->strips; strips > 0; strips--) {
+        const float *a[MAX_TILE_ROWS], *panel = t->panel;
+        UNROLLED_FOR (r, MAX_TILE_ROWS)
+            if (r < rows)
+                a[r] = block->a.data + block->a.at[t->row + r];
+        for (int64_t col = t->col; col < t->col_end; col += vectors * LANES) {
+            if (t->lines_of_a)
+                prefetch_next_strip(rows, a, block, t, (col - t->col) / (vectors * LANES));
+            tile_sums sums;
             EACH_SUM (r, v)
-                sums[r][v] =
-                    vf_add(sums[r][v], vf_load(block->sums + corner + r * stride + v * LANES));
-        if (!block->out) {
-            float *kept = block->sums + corner;
-            EACH_SUM (r, v)
-                vf_store(kept + r * stride + v * LANES, sums[r][v]);
-        } else if (col + vectors * LANES <= block->cols) {
-            store_output(rows, vectors, sums, block->out, s->row, col);
-        } else {
-            float spilled[MAX_TILE_ROWS * MAX_VECTORS * LANES];
-            EACH_SUM (r, v)
-                vf_store(spilled + (r * vectors + v) * LANES, sums[r][v]);
-            store_ragged(block, spilled, s->row, col, rows);
+                sums[r][v] = vf_zero();
+            accumulate(rows, vectors, dense, sums, block, a, panel, t);
+            end_tile(rows, vectors, sums, block, t->ending, t->row, col);
+            panel += block->b_panel;
         }
+        t->row += rows;
+        t->prefetch_offset += t->prefetch_share;
     }
 }
 
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 
-#define DEFINE_STRIP(rows, vectors)                                                                \
-    static void strip_##rows##x##vectors(const tile_block *block, const strip *s) {                \
+#define DEFINE_KERNEL(name, rows, vectors, dense)                                                  \
+    static void name##_##rows##x##vectors(const tile_block *block, tiles *t) {                     \
         if ((vectors) <= MAX_VECTORS && (rows) <= TILE_ROWS(REGISTERS, vectors))                   \
-            multiply_strip(rows, vectors, block, s);                                               \
+            multiply_tiles(rows, vectors, dense, block, t);                                        \
     }
-EACH_SIZE(DEFINE_STRIP)
+#define DEFINE_KERNELS(rows, vectors)                                                              \
+    DEFINE_KERNEL(strided, rows, vectors, false) DEFINE_KERNEL(dense, rows, vectors, true)
+EACH_SIZE(DEFINE_KERNELS)
 
-#define LIST_STRIP(rows, vectors) [vectors][rows] = strip_##rows##x##vectors,
-static void (*const strips[5][MAX_TILE_ROWS + 1])(const tile_block *,
-                                                  const strip *) = {EACH_SIZE(LIST_STRIP)};
+#define LIST_KERNELS(rows, vectors)                                                                \
+    [vectors][rows] = {strided_##rows##x##vectors, dense_##rows##x##vectors},
+static void (*const kernels[5][MAX_TILE_ROWS + 1][2])(const tile_block *,
+                                                      tiles *) = {EACH_SIZE(LIST_KERNELS)};
+
+static ending ending_of(const output_block *out, bool ragged) {
+    if (!out)
+        return END_KEEP;
+    const epilogue *e = out->epilogue;
+    return out->bias.data && !out->residual.data && e->alpha == 1 && e->beta == 0 &&
+                   e->act.kind != OPS_ACT_CLAMP && !ragged
+               ? END_BIAS_RELU
+               : END_OTHER;
+}
+
+/* All rows of the block over some of its panels. Their heights are near-equal: 7 rows are 4 + 3,
+ * since a tile of one row would wait on latency. */
+static void multiply_panels(const tile_block *block, int vectors, tiles t) {
+    int tallest = TILE_ROWS(REGISTERS, vectors),
+        strips = ((int)block->rows + tallest - 1) / tallest;
+    int height = (int)block->rows / strips, taller = (int)block->rows % strips;
+    bool dense = block->a.col == 1 && block->b_row == vectors * LANES;
+    t.ending = ending_of(block->out, t.col_end > block->cols);
+    if (block->prefetch_offset) {
+        t.prefetch_offset = block->prefetch_offset;
+        t.prefetch_step = min64((2 * vectors * LANES + strips - 1) / strips, LINE);
+        for (int i = 0; i < block->run_count; i++)
+            t.prefetch_share += block->runs[i].length / 2 * t.prefetch_step;
+    }
+    if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW && dense)
+        t.lines_of_a = ceil_div(block->runs->length * vectors * LANES, (t.col_end - t.col) * LINE);
+    if ((t.strips = taller) > 0)
+        kernels[vectors][height + 1][dense](block, &t);
+    t.strips = strips - taller;
+    kernels[vectors][height][dense](block, &t);
+}
 
 static void multiply(const tile_block *block) {
     /* All is small, and 32-bit division is quicker. */
-    int vectors = block->vectors, tallest = TILE_ROWS(REGISTERS, vectors);
-    int all_vectors = (int)((block->cols + LANES - 1) / LANES);
-    int whole_panels = all_vectors / vectors, last_vectors = all_vectors % vectors;
-    int64_t whole_cols = (int64_t)whole_panels * vectors * LANES;
-    /* Near-equal heights: 7 rows are 4 + 3, since a tile of one row would wait on latency. */
-    int count = ((int)block->rows + tallest - 1) / tallest;
-    int height = (int)block->rows / count, taller = (int)block->rows % count;
-
-    /* The strips share the prefetching, one request for every two steps. */
-    int64_t ahead_step = 0, ahead_share = 0;
-    if (block->prefetch_offset) {
-        ahead_step = min64((2 * vectors * LANES + count - 1) / count, CACHE_LINE / sizeof(float));
-        for (int i = 0; i < block->run_count; i++)
-            ahead_share += block->runs[i].length / 2 * ahead_step;
-    }
-
-    strip s = {.prefetch_offset = block->prefetch_offset, .prefetch_step = ahead_step};
-    for (int i = 0; i < count; i++) {
-        int rows = height + (i < taller);
-        if (whole_panels) {
-            s.col = 0, s.col_end = whole_cols, s.panel = block->b;
-            strips[vectors][rows](block, &s);
-        }
-        if (last_vectors) {
-            s.col = whole_cols, s.col_end = block->cols;
-            s.panel = block->b + whole_panels * block->b_panel;
-            strips[last_vectors][rows](block, &s);
-        }
-        s.row += rows;
-        s.prefetch_offset += ahead_share;
-    }
+    int width = block->vectors * LANES, whole = (int)block->cols / width;
+    int last_vectors = ((int)block->cols - whole * width + LANES - 1) / LANES;
+    int64_t edge = (int64_t)whole * width;
+    if (whole)
+        multiply_panels(block, block->vectors, (tiles){.col_end = edge, .panel = block->b});
+    if (last_vectors)
+        multiply_panels(block, last_vectors,
+                        (tiles){.col = edge,
+                                .col_end = edge + last_vectors * LANES,
+                                .panel = block->b + whole * block->b_panel});
 }
 
 const tile_kernels SIMD_NAME(tile_kernels) = {multiply};
