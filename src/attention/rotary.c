@@ -31,7 +31,7 @@ static ops_status check_args(const ops_rotary_args *args) {
     TRY(check_float("y", args->y));
     TRY(check_index_type("positions", args->positions));
     TRY(check_choice("interleaved", args->interleaved, 1));
-    return check_choice("reserved", args->reserved, 0);
+    return check_reserved(args->reserved);
 }
 
 static head_layout table_layout(const ops_tensor *table) {

@@ -26,3 +26,7 @@ ops_status check_choice(const char *name, int value, int last) {
         return INVALID("%s (%d) must be from 0 to %d", name, value, last);
     return OPS_OK;
 }
+
+ops_status check_reserved(int32_t value) {
+    return value ? INVALID("reserved (%d) must be 0", value) : OPS_OK;
+}

@@ -13,6 +13,7 @@ ops_status check_same_type(const char *name, const ops_tensor *tensor, const cha
 
 /* Checks an enum or a flag whose values are 0 to `last`. */
 ops_status check_choice(const char *name, int value, int last);
+ops_status check_reserved(int32_t value);
 
 /* For functions that CPU and CUDA kernels share. */
 #ifdef __CUDACC__
