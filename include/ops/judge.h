@@ -11,6 +11,12 @@ typedef struct ops_judge_options {
     /* If the call has more independent pieces than this (elements of a GEMM, rows of a softmax),
      * only so many are judged, the first and the last among them. 0: all. */
     int64_t samples;
+    /* 1: the inputs are independent random numbers, so the errors' RMS and bias are held to limits
+     * as well. That catches lower precision in sums too long for the bounds to show it. */
+    int32_t random_data;
+    int32_t reserved; /* 0 */
+    ops_context
+        *context; /* a CPU context whose threads share the work; null: this thread does it */
 } ops_judge_options;
 
 static inline ops_judge_options ops_judge_defaults(void) {
@@ -33,6 +39,23 @@ typedef struct ops_verdict {
     int32_t reserved;
     int64_t worst_index[OPS_MAX_RANK];
     double worst_expected, worst_actual, worst_bound;
+
+    /* The errors in units of the most that is usual for the numeric class, signed so that a
+     * negative one lies toward zero; docs/numerics.md has the limits. */
+    double rms, rms_limit, bias, bias_limit;
+
+    /* Other checkers' measures, over the elements where both values are finite. They decide
+     * nothing. With a for the actual value and e for the expected one: */
+    double ulps;  /* the largest |a - e|, in units of e's last place in the output's type */
+    double nmse;  /* sum (a - e)^2 / sum e^2 */
+    double diff1; /* sum |a - e| / sum |e| */
+    double diff2; /* the square root of nmse */
+    double diff3; /* the largest |a - e| / |e|, or |a - e| where e is 0 */
+
+    /* Where the wrong elements of one output lie. On each axis, their indices are all among first,
+     * first + step, ... last; the step is 0 if there is only one. */
+    const char *failed_operand; /* null if no element is wrong */
+    int64_t failed_first[OPS_MAX_RANK], failed_last[OPS_MAX_RANK], failed_step[OPS_MAX_RANK];
 } ops_verdict;
 
 static inline ops_verdict ops_verdict_defaults(void) {

@@ -2,44 +2,89 @@
 
 #include "ref/activation.h"
 
-#include <math.h>
+/* The epilogue's operands at one element of y. */
+typedef struct element {
+    const epilogue_args *e;
+    double roundoff;
+    double scale, bias, old, residual; /* `old` is beta * y */
+} element;
 
 static double finite_part(double x) {
     return isfinite(x) ? fabs(x) : 0;
 }
 
-static bounded times(bounded x, double factor) {
+static bounded times(const element *at, bounded x, double factor) {
     double value = x.value * factor;
     double carried = isinf(x.bound) ? x.bound : x.bound * finite_part(factor);
-    return (bounded){value, carried + F32_ROUNDOFF * finite_part(value)};
+    return (bounded){value, carried + at->roundoff * finite_part(value)};
 }
 
-/* The terms may be added in any order, or be the value that a long sum starts from. */
-static bounded plus(bounded x, double term) {
+/* There are up to four terms, which may be added in any order. */
+static bounded plus(const element *at, bounded x, double term) {
     return (bounded){x.value + term,
-                     x.bound + 4 * F32_ROUNDOFF * (finite_part(x.value) + finite_part(term))};
+                     x.bound + 4 * at->roundoff * (finite_part(x.value) + finite_part(term))};
 }
 
-static double load_broadcast(const ops_tensor *tensor, int rank, const int64_t *index) {
-    return ref_load(tensor, ref_broadcast_offset(tensor, rank, index));
-}
-
-bounded ref_epilogue(const epilogue_args *e, bounded sum, const int64_t *index, int channel_rank) {
-    int rank = e->y->rank;
-    double residual = e->residual ? load_broadcast(e->residual, rank, index) : 0;
-    bounded y = e->alpha == 1 ? sum : times(sum, e->alpha);
+static bounded finish(const element *at, bounded sum) {
+    const epilogue_args *e = at->e;
+    bounded y = e->alpha == 1 ? sum : times(at, sum, e->alpha);
     if (e->scale)
-        y = times(y, load_broadcast(e->scale, channel_rank, index));
+        y = times(at, y, at->scale);
     if (e->bias)
-        y = plus(y, load_broadcast(e->bias, channel_rank, index));
+        y = plus(at, y, at->bias);
     if (e->beta != 0)
-        y = plus(y, e->beta * load_broadcast(e->y, rank, index));
+        y = plus(at, y, at->old);
     if (e->residual && e->residual_mode == OPS_RESIDUAL_ADD)
-        y = plus(y, residual);
+        y = plus(at, y, at->residual);
     y = ref_activate(&e->act, y);
     if (e->residual && e->residual_mode == OPS_RESIDUAL_ADD_AFTER)
-        y = plus(y, residual);
+        y = plus(at, y, at->residual);
     if (e->residual && e->residual_mode == OPS_RESIDUAL_MUL_AFTER)
-        y = times(y, residual);
+        y = times(at, y, at->residual);
     return y;
+}
+
+/* Without a scale, the sum may start from the terms that are added to it, as BLAS's does. */
+static double starting_magnitude(const element *at) {
+    const epilogue_args *e = at->e;
+    double residual = e->residual_mode == OPS_RESIDUAL_ADD ? at->residual : 0;
+    double terms = finite_part(at->bias) + finite_part(at->old) + finite_part(residual);
+    return e->scale || e->alpha == 0 ? 0 : terms / fabs((double)e->alpha);
+}
+
+/* The most that the RMS of a sum's error may be, if its terms are independent random numbers. */
+static double usual_error(const ops_numerics *numerics, const product_sum *sum, double start) {
+    double steps = sqrt((double)sum->terms);
+    double drift = finite_part(sum->value) + start;
+    double error = ref_roundoff(numerics) * (sum->magnitude + steps * drift / 2);
+    if (numerics->input_bits)
+        error += ldexp(4, -numerics->input_bits) * sqrt(sum->squares);
+    /* Matrix units, which take only short factors, truncate their f32 sums. */
+    if (numerics->input_bits || dtypes[sum->dtype].bytes < (int)sizeof(float))
+        error += F32_ROUNDOFF * steps * sum->magnitude / 4;
+    return error;
+}
+
+static double load_or_zero(const ops_tensor *tensor, int rank, const int64_t *index) {
+    return tensor ? ref_load(tensor, ref_broadcast_offset(tensor, rank, index)) : 0;
+}
+
+void ref_emit_product(ref_sink *sink, const epilogue_args *e, const product_sum *sum,
+                      const int64_t *index, int channel_rank) {
+    const ops_numerics *numerics = &sink->numerics;
+    element at = {
+        .e = e,
+        .roundoff = fmax(ref_roundoff(numerics), F32_ROUNDOFF),
+        .scale = load_or_zero(e->scale, channel_rank, index),
+        .bias = load_or_zero(e->bias, channel_rank, index),
+        .old = e->beta * load_or_zero(e->beta != 0 ? e->y : NULL, e->y->rank, index),
+        .residual = load_or_zero(e->residual, e->y->rank, index),
+    };
+    double start = sum->terms ? starting_magnitude(&at) : 0;
+    ops_numerics of_sums = {.accumulator_bits = numerics->accumulator_bits};
+    double bound = ref_sum_bound(numerics, sum->magnitude, sum->terms) +
+                   ref_sum_bound(&of_sums, start, sum->terms) + sum->extra_bound;
+    double usual = usual_error(numerics, sum, start) + sum->extra_usual;
+    sink->usual = finish(&at, (bounded){sum->value, usual}).bound;
+    sink->emit(sink, PRODUCT_Y, index, finish(&at, (bounded){sum->value, bound}));
 }

@@ -1,7 +1,6 @@
 /* A piece is one element of y. */
 #include "ref/epilogue.h"
 
-#include <math.h>
 #include <string.h>
 
 static int64_t pieces(const void *args) {
@@ -24,16 +23,11 @@ static void compute(const void *args, int64_t piece, ref_sink *sink) {
     unravel(piece, rank, gemm->y->shape, index);
 
     int64_t row = start_of(a, rank, index, rank - 1), col = start_of(b, rank, index, rank - 2);
-    int64_t depth = gemm->alpha == 0 ? 0 : a->shape[a->rank - 1];
-    double sum = 0, magnitude = 0;
-    for (int64_t p = 0; p < depth; p++) {
-        double product = ref_load(a, row + p * a->strides[a->rank - 1]) *
-                         ref_load(b, col + p * b->strides[b->rank - 2]);
-        sum += product;
-        magnitude += isfinite(product) ? fabs(product) : 0;
-    }
-    bounded result = {sum, ref_sum_bound(&sink->numerics, magnitude, depth)};
-    sink->emit(sink, PRODUCT_Y, index, ref_epilogue(&EPILOGUE_ARGS(gemm), result, index, rank));
+    product_sum sum = {a->dtype, gemm->alpha == 0 ? 0 : a->shape[a->rank - 1]};
+    for (int64_t p = 0; p < sum.terms; p++)
+        add_product(&sum, ref_load(a, row + p * a->strides[a->rank - 1]) *
+                              ref_load(b, col + p * b->strides[b->rank - 2]));
+    ref_emit_product(sink, &EPILOGUE_ARGS(gemm), &sum, index, rank);
 }
 
 const reference gemm_reference = {pieces, compute};

@@ -1,25 +1,38 @@
 /* Comparing a call's outputs with the reference, element by element. */
-#include "core/context.h"
+#include "core/parallel.h"
 #include "core/plan.h"
-#include "ref/reference.h"
+#include "ref/tally.h"
 
 #include <math.h>
-#include <string.h>
+
+/* The pieces are tallied in so many parts, whatever the threads, so that a verdict repeats. */
+enum { PARTS = 16 };
+
+typedef struct trial {
+    call before, after;
+    ops_judge_options options;
+    int64_t pieces, samples;
+    tally *parts;
+} trial;
 
 typedef struct judge_sink {
     ref_sink sink;
-    const call *after;
-    bool exact;
-    double largest_error, largest_value;
-    ops_verdict verdict;
+    const trial *trial;
+    tally tally;
 } judge_sink;
+
+/* The distance between the numbers of `dtype` around this magnitude. */
+static double last_place(ops_dtype dtype, double magnitude) {
+    const dtype_facts *facts = &dtypes[dtype];
+    if (!is_float(dtype))
+        return 1;
+    int exponent = ilogb(fmin(fmax(magnitude, ldexp(1, facts->min_exponent)), facts->highest));
+    return ldexp(1, exponent + 1 - facts->significant_bits);
+}
 
 /* The most that rounding a number of this size to `dtype` can move it. */
 static double rounding_bound(ops_dtype dtype, double magnitude) {
-    const dtype_facts *facts = &dtypes[dtype];
-    if (!is_float(dtype))
-        return 0;
-    return ldexp(fmax(magnitude, ldexp(1, facts->min_exponent)), -facts->significant_bits);
+    return is_float(dtype) ? last_place(dtype, magnitude) / 2 : 0;
 }
 
 /* The error as a share of the bound: up to 1 passes. */
@@ -40,29 +53,25 @@ static double share_of_bound(ops_dtype dtype, bounded expected, double actual) {
 
 static void compare(ref_sink *sink, int operand, const int64_t *index, bounded expected) {
     judge_sink *judge = (judge_sink *)sink;
-    const ops_tensor *tensor = operand_of(judge->after, operand);
-    double actual = ref_load(tensor, offset_of(tensor, index));
-    if (judge->exact)
+    const call *after = &judge->trial->after;
+    const ops_tensor *tensor = operand_of(after, operand);
+    ops_dtype dtype = tensor->dtype;
+    double actual = ref_load(tensor, offset_of(tensor, index)), size = fabs(expected.value);
+    double usual =
+        (sink->usual > 0 ? sink->usual : expected.bound / 2) + rounding_bound(dtype, size);
+    if (judge->trial->options.exact)
         expected.bound = 0;
-    else if (isfinite(expected.value))
-        expected.bound += rounding_bound(tensor->dtype, fabs(expected.value) + expected.bound);
-    double share = share_of_bound(tensor->dtype, expected, actual);
-
-    ops_verdict *v = &judge->verdict;
-    v->failed += !(share <= 1);
-    if (isfinite(expected.value) && isfinite(actual)) {
-        judge->largest_error = fmax(judge->largest_error, fabs(actual - expected.value));
-        judge->largest_value = fmax(judge->largest_value, fabs(expected.value));
-    }
-    if (v->checked++ == 0 || share > v->worst_share) {
-        v->worst_share = share;
-        v->worst_operand = judge->after->op->operands[operand].name;
-        v->worst_rank = tensor->rank;
-        memcpy(v->worst_index, index, (size_t)tensor->rank * sizeof *index);
-        v->worst_expected = expected.value;
-        v->worst_actual = actual;
-        v->worst_bound = expected.bound;
-    }
+    else if (isfinite(size))
+        expected.bound += rounding_bound(dtype, size + expected.bound);
+    tally_add(&judge->tally, &(comparison){.operand = after->op->operands[operand].name,
+                                           .rank = tensor->rank,
+                                           .index = index,
+                                           .expected = expected,
+                                           .actual = actual,
+                                           .share = share_of_bound(dtype, expected, actual),
+                                           .usual = usual,
+                                           .last_place = last_place(dtype, size),
+                                           .is_float = is_float(dtype)});
 }
 
 static ops_status read_calls(const void *before_args, const void *after_args, call *before,
@@ -98,28 +107,56 @@ static int64_t sampled_piece(int64_t pieces, int64_t samples, int64_t sample) {
     return stretch.first + (int64_t)((mixed ^ mixed >> 29) % (uint64_t)stretch.count);
 }
 
-static ops_status judge_call(const void *before_args, const void *after_args,
-                             const ops_judge_options *given, ops_verdict *verdict) {
-    ops_judge_options options = ops_judge_defaults();
-    if (given)
-        TRY(read_sized("options", given, sizeof options, &options, sizeof options));
-    call before, after;
-    TRY(read_calls(before_args, after_args, &before, &after));
+static void judge_part(const void *state, int64_t part, void *slot) {
+    (void)slot;
+    const trial *t = state;
+    judge_sink judge = {{t->options.numerics, compare}, t};
+    range mine = split_evenly(t->samples, 1, PARTS, part);
+    for (int64_t i = mine.first; i < mine.first + mine.count; i++) {
+        int64_t piece = t->samples < t->pieces ? sampled_piece(t->pieces, t->samples, i) : i;
+        t->before.op->reference->compute(&t->before.args, piece, &judge.sink);
+    }
+    t->parts[part] = judge.tally;
+}
 
-    const reference *ref = before.op->reference;
-    judge_sink judge = {.sink = {options.numerics, compare},
-                        .after = &after,
-                        .exact = options.exact,
-                        .verdict = ops_verdict_defaults()};
-    int64_t pieces = ref->pieces(&before.args);
-    int64_t samples = options.samples > 0 ? min64(options.samples, pieces) : pieces;
-    for (int64_t i = 0; i < samples; i++)
-        ref->compute(&before.args, samples < pieces ? sampled_piece(pieces, samples, i) : i,
-                     &judge.sink);
-    judge.verdict.passed = judge.verdict.failed == 0;
-    judge.verdict.relative_error =
-        judge.largest_error > 0 ? judge.largest_error / judge.largest_value : 0;
-    return write_sized("verdict", verdict, &judge.verdict, sizeof judge.verdict);
+static ops_status check_bits(const char *name, int bits) {
+    int most = dtypes[OPS_F64].significant_bits;
+    return bits >= 0 && bits <= most ? OPS_OK
+                                     : INVALID("%s (%d) must be from 0 to %d", name, bits, most);
+}
+
+static ops_status read_options(const ops_judge_options *given, ops_judge_options *options) {
+    *options = ops_judge_defaults();
+    if (given)
+        TRY(read_sized("options", given, sizeof *options, options, sizeof *options));
+    if (options->context && options->context->machine.device == OPS_DEVICE_CUDA)
+        return INVALID("context is a GPU's, but judging needs a CPU's or none");
+    TRY(check_bits("input_bits", options->numerics.input_bits));
+    return check_bits("accumulator_bits", options->numerics.accumulator_bits);
+}
+
+static ops_status judge_call(const void *before, const void *after, const ops_judge_options *given,
+                             ops_verdict *verdict) {
+    tally parts[PARTS];
+    trial t = {.parts = parts};
+    TRY(read_options(given, &t.options));
+    TRY(read_calls(before, after, &t.before, &t.after));
+    t.pieces = t.before.op->reference->pieces(&t.before.args);
+    t.samples = t.options.samples > 0 ? min64(t.options.samples, t.pieces) : t.pieces;
+
+    ops_context *context = t.options.context;
+    if (context) {
+        config all_threads = {.workers = context->machine.threads};
+        launch l = {.context = context, .machine = &context->machine, .config = &all_threads};
+        parallel_run(&l, PARTS, judge_part, &t);
+    } else {
+        for (int part = 0; part < PARTS; part++)
+            judge_part(&t, part, NULL);
+    }
+    for (int part = 1; part < PARTS; part++)
+        tally_merge(&parts[0], &parts[part]);
+    ops_verdict full = tally_verdict(&parts[0], t.samples, t.options.random_data);
+    return write_sized("verdict", verdict, &full, sizeof full);
 }
 
 ops_status ops_judge(const void *before, const void *after, const ops_judge_options *options,

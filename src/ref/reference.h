@@ -19,6 +19,14 @@ struct ref_sink {
     ops_numerics numerics; /* the class to give bounds for */
     /* Takes one element. A piece reads each input before it emits the output that may be it. */
     void (*emit)(ref_sink *sink, int operand, const int64_t *index, bounded result);
+    /* Optional, set before emit(): the most that the RMS of that element's error may be on random
+     * data. Left at 0, it is half of the bound. */
+    double usual;
+    /* For the reference's own use from one piece to the next; zeros at first. */
+    struct {
+        int64_t key;
+        double value;
+    } memo;
 };
 
 typedef struct reference {
@@ -36,6 +44,9 @@ static inline double ref_load(const ops_tensor *tensor, int64_t offset) {
 
 /* The offset of the element of `tensor` that broadcasts to `index` in a tensor of rank `rank`. */
 int64_t ref_broadcast_offset(const ops_tensor *tensor, int rank, const int64_t *index);
+
+/* The roundoff of the class's sums. */
+double ref_roundoff(const ops_numerics *numerics);
 
 /* The bound of a sum of `terms` products whose magnitudes add up to `magnitude`. */
 double ref_sum_bound(const ops_numerics *numerics, double magnitude, int64_t terms);

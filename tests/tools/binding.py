@@ -36,8 +36,6 @@ class Operand(c.Structure):
 
 
 class ContextOptions(c.Structure):
-    """ops_context_options as first released, which the library takes for ever."""
-
     _fields_ = [
         ("size", c.c_uint32),
         ("device", c.c_int),
@@ -45,7 +43,7 @@ class ContextOptions(c.Structure):
         ("threads", c.c_int32),
         ("stream", c.c_void_p),
         ("workspace_limit", c.c_size_t),
-        ("left_null", c.c_void_p * 9),
+        ("left_zero", c.c_char * 480),
     ]
 
 
@@ -81,13 +79,22 @@ def array_for(operand, rng):
     return array
 
 
+def reference_context():
+    """The options' size comes from an inline helper, out of ctypes' reach, so it is searched for."""
+    context = c.c_void_p()
+    for size in range(ContextOptions.left_zero.offset, c.sizeof(ContextOptions), 8):
+        options = ContextOptions(size, DEVICE_REFERENCE, 0, 1, None, 1 << 60)
+        if lib.ops_context_create(c.byref(options), c.byref(context)) == 0:
+            return context
+    raise RuntimeError(lib.ops_last_error(None).decode())
+
+
 def run_reference(line, rng):
     """Runs a line on random data. Returns its tensors by name, before and after the call."""
-    case, context = c.c_void_p(), c.c_void_p()
+    case = c.c_void_p()
     check(lib.ops_case_parse(line.encode(), c.byref(case)))
-    options = ContextOptions(c.sizeof(ContextOptions), DEVICE_REFERENCE, 0, 1, None, 1 << 60)
+    context = reference_context()
     try:
-        check(lib.ops_context_create(c.byref(options), c.byref(context)))
         after = {}
         while operand := lib.ops_case_operand(case, len(after)):
             after[operand.contents.name.decode()] = array_for(operand.contents, rng)
