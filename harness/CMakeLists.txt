@@ -2,6 +2,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(ops_harness STATIC ${sources})
 target_include_directories(ops_harness PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(ops_harness PRIVATE OPS_BACKENDS_FROM_BIN="${OPS_LIB_FROM_BIN}/ops")
-target_link_libraries(ops_harness PUBLIC ${CMAKE_DL_LIBS} m)
+target_link_libraries(ops_harness PUBLIC m)
 set_target_properties(ops_harness PROPERTIES ARCHIVE_OUTPUT_DIRECTORY .)

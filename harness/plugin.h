@@ -13,7 +13,7 @@ typedef struct plugin {
 } plugin;
 
 /* `name` is "NAME", "PATH", or either followed by ":ARGUMENT". A plugin is found by name in the
- * folder that was installed with the tool. It gets the context's device, threads and stream. */
+ * folder that was installed with libops. It gets the context's device, threads and stream. */
 bool plugin_open(plugin *p, const char *name, const ops_context *context);
 
 /* Opens the companion that an open plugin names. */

@@ -1,4 +1,5 @@
-/* Backend plugins: another implementation of the operators, for the tools to time or judge.
+/* Backend plugins: another implementation of the operators, for the tools to time or judge,
+ * or for a context to run on (see `backend` in ops_context_options).
  *
  * A plugin is a shared library that exports ops_backend_entry(). It receives the argument structs
  * of libops, already checked and always with plain weights. */
@@ -59,5 +60,9 @@ typedef struct ops_backend {
 
 /* Defined by the plugin, not by libops. */
 OPS_API const ops_backend *ops_backend_entry(void);
+
+/* Loads the plugin at a path, or the one that is installed under a name, and copies its table.
+ * Set backend->size first. The message of a failure is ops_last_error(NULL). */
+OPS_API ops_status ops_backend_load(const char *name, ops_backend *backend);
 
 #endif
