@@ -46,7 +46,7 @@ void instance_destroy(instance *self) {
     self->call = NULL;
 }
 
-static bool is_integer_type(ops_dtype dtype) {
+bool is_integer_type(ops_dtype dtype) {
     return dtype != OPS_F32 && dtype != OPS_F16 && dtype != OPS_BF16 && dtype != OPS_F64;
 }
 

@@ -31,6 +31,8 @@ bool instance_copy(instance *to, const instance *from, ops_context *context, boo
 /* The memory that an instance of a case takes. */
 double instance_bytes(const ops_case *model);
 
+bool is_integer_type(ops_dtype dtype);
+
 /* The next of a sequence of pseudo-random numbers (SplitMix64). */
 uint64_t next_random(uint64_t *state);
 

@@ -6,6 +6,7 @@
 
 typedef enum placement {
     PLACE_ON_DEVICE,    /* from ops_malloc() */
+    PLACE_IN_BANDS,     /* from ops_malloc(), between two guard bands of poison */
     PLACE_ON_HOST,      /* from malloc() */
     PLACE_BEFORE_GUARD, /* on the host, ending where an inaccessible page starts */
     PLACE_AFTER_GUARD   /* on the host, starting where one ends */
@@ -26,5 +27,9 @@ void block_destroy(block *b);
 
 /* Sets every byte to 0xff, which is a NaN in every float type. */
 bool block_poison(const block *b);
+
+/* Finds the changed byte of the guard bands that is nearest to the block. *at counts from the
+ * block's start. False if the bands cannot be read. */
+bool block_find_stray_write(const block *b, bool *found, ptrdiff_t *at);
 
 #endif

@@ -10,8 +10,10 @@ static bool on_gpu(const workload *w) {
 
 bool workload_create(workload *w, ops_context *context, const ops_case *model, placement where) {
     *w = (workload){.context = context};
+    if (on_gpu(w) && where != PLACE_IN_BANDS)
+        where = PLACE_ON_DEVICE;
     return instance_create(&w->before, model, context, PLACE_ON_HOST) &&
-           instance_create(&w->live, model, context, on_gpu(w) ? PLACE_ON_DEVICE : where) &&
+           instance_create(&w->live, model, context, where) &&
            (!on_gpu(w) || instance_create(&w->fetched, model, context, PLACE_ON_HOST));
 }
 

@@ -12,7 +12,7 @@ typedef struct workload {
     ops_packed *packed;
 } workload;
 
-/* A guard placement applies on the CPU only. Destroy the workload after a failure too. */
+/* Guard pages apply on the CPU only. Destroy the workload after a failure too. */
 bool workload_create(workload *w, ops_context *context, const ops_case *model, placement where);
 void workload_destroy(workload *w);
 

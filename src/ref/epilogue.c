@@ -52,6 +52,11 @@ static double starting_magnitude(const element *at) {
     return e->scale || e->alpha == 0 ? 0 : terms / fabs((double)e->alpha);
 }
 
+/* Matrix units, which take only short factors, truncate their f32 sums. */
+static bool may_truncate(const ops_numerics *numerics, const product_sum *sum) {
+    return numerics->input_bits || dtypes[sum->dtype].bytes < (int)sizeof(float);
+}
+
 /* The most that the RMS of a sum's error may be, if its terms are independent random numbers. */
 static double usual_error(const ops_numerics *numerics, const product_sum *sum, double start) {
     double steps = sqrt((double)sum->terms);
@@ -59,8 +64,7 @@ static double usual_error(const ops_numerics *numerics, const product_sum *sum, 
     double error = ref_roundoff(numerics) * (sum->magnitude + steps * drift / 2);
     if (numerics->input_bits)
         error += ldexp(4, -numerics->input_bits) * sqrt(sum->squares);
-    /* Matrix units, which take only short factors, truncate their f32 sums. */
-    if (numerics->input_bits || dtypes[sum->dtype].bytes < (int)sizeof(float))
+    if (may_truncate(numerics, sum))
         error += F32_ROUNDOFF * steps * sum->magnitude / 4;
     return error;
 }
@@ -84,6 +88,8 @@ void ref_emit_product(ref_sink *sink, const epilogue_args *e, const product_sum 
     ops_numerics of_sums = {.accumulator_bits = numerics->accumulator_bits};
     double bound = ref_sum_bound(numerics, sum->magnitude, sum->terms) +
                    ref_sum_bound(&of_sums, start, sum->terms) + sum->extra_bound;
+    if (may_truncate(numerics, sum)) /* those errors have one sign, so they add up in full */
+        bound += F32_ROUNDOFF * (double)sum->terms * finite_part(sum->value) / 4;
     double usual = usual_error(numerics, sum, start) + sum->extra_usual;
     sink->usual = finish(&at, (bounded){sum->value, usual}).bound;
     sink->emit(sink, PRODUCT_Y, index, finish(&at, (bounded){sum->value, bound}));
