@@ -12,6 +12,7 @@ typedef struct stage {
 } stage;
 
 enum { MAX_STAGES = 6 };
+enum { FUSED, FIXED_FUSION, UNFUSED, FORMS };
 
 static descriptor image_operand(graph *g, const ops_tensor *const *member) {
     return operand_tensor(g, member, as_image(**member));
@@ -109,16 +110,16 @@ static void add_epilogue(graph *g, const ops_conv_args *args, descriptor value, 
     }
 }
 
-static void offer_fused(search *s, bool idle_z) {
+static route fused_route(search *s, bool idle_z) {
     const ops_conv_args *args = s->args;
     graph *g = graph_create(s);
     descriptor sum = virtual_tensor(g, as_image(*args->y));
     add_convolution(g, args, sum);
     add_epilogue(g, args, sum, idle_z);
-    offer_route(s, fastest_engine(s, g, idle_z ? "fixed fusion" : "fused"));
+    return fastest_engine(s, g, idle_z ? "fixed fusion" : "fused");
 }
 
-static void offer_unfused(search *s, bool has_epilogue) {
+static route unfused_route(search *s, bool has_epilogue) {
     const ops_conv_args *args = s->args;
     graph *g = graph_create(s);
     add_convolution(g, args, image_operand(g, &args->y));
@@ -132,7 +133,7 @@ static void offer_unfused(search *s, bool has_epilogue) {
     }
     if (has_epilogue && !unfused.steps[1])
         destroy_route(&unfused);
-    offer_route(s, unfused);
+    return unfused;
 }
 
 void offer_conv(search *s) {
@@ -144,11 +145,20 @@ void offer_conv(search *s) {
         complain(s->peer, "only a grouped convolution that does not read y has a bare form");
         return;
     }
-    if (has_epilogue && !s->peer->bare) {
-        offer_fused(s, false);
-        if (args->bias && !adds_image && !args->scale && args->act <= OPS_ACT_RELU)
-            offer_fused(s, true);
+    bool fuses = has_epilogue && !s->peer->bare;
+    bool fits[FORMS] = {[FUSED] = fuses,
+                        [FIXED_FUSION] = fuses && args->bias && !adds_image && !args->scale &&
+                                         args->act <= OPS_ACT_RELU,
+                        [UNFUSED] = !reads_y};
+    int known = fuses ? recall_winner(s, "form") : -1, winner = -1;
+    known = known >= 0 && known < FORMS && fits[known] ? known : -1;
+    for (int form = 0; form < FORMS; form++) {
+        if (!fits[form] || (known >= 0 && form != known))
+            continue;
+        if (offer_route(s, form == UNFUSED ? unfused_route(s, has_epilogue)
+                                           : fused_route(s, form == FIXED_FUSION)))
+            winner = form;
     }
-    if (!reads_y)
-        offer_unfused(s, has_epilogue);
+    if (fuses && known < 0 && winner >= 0)
+        record_winner(s, "form", winner);
 }

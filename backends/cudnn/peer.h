@@ -10,6 +10,7 @@
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 enum { MAX_CANDIDATES = 64, MAX_STEPS = 2, STEP_NAME_SIZE = 48 };
 
@@ -21,9 +22,9 @@ typedef struct peer {
     cudnnHandle_t cudnn;
     cublasLtHandle_t blas;
     void *workspace;
-    int candidates;    /* how many of a heuristic's suggestions are timed */
-    const char *cache; /* the file of earlier winners, or null */
-    bool bare;         /* the companion: convolution without its epilogue */
+    int candidates; /* how many of a heuristic's suggestions are timed */
+    FILE *cache;    /* the file of earlier winners, or null */
+    bool bare;      /* the companion: convolution without its epilogue */
 } peer;
 
 /* Each is false, with the session's message set, for a failure. */
@@ -66,8 +67,8 @@ typedef struct search {
  * route has no steps if none ran. `winner`, unless null, receives its index. */
 route fastest_step(search *s, step **steps, int count, int *winner);
 
-/* Takes over a route, and keeps it if it is the fastest so far. */
-void offer_route(search *s, route offered);
+/* Takes over a route, and keeps it if it is the fastest so far, which the result tells. */
+bool offer_route(search *s, route offered);
 
 /* The same for a single step, which may be null. */
 void offer_step(search *s, step *offered);

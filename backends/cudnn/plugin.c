@@ -27,12 +27,9 @@ static bool read_settings(peer *p) {
                         MAX_CANDIDATES);
     p->candidates = (int)count;
 
-    p->cache = getenv("OPS_CUDNN_CACHE");
-    FILE *file = p->cache ? fopen(p->cache, "a") : NULL;
-    if (file)
-        fclose(file);
-    return file || !p->cache ||
-           complain(p, "OPS_CUDNN_CACHE (%s) must be a file that can be written: %s", p->cache,
+    const char *cache = getenv("OPS_CUDNN_CACHE");
+    return !cache || (p->cache = fopen(cache, "a+")) ||
+           complain(p, "OPS_CUDNN_CACHE (%s) must be a file that can be written: %s", cache,
                     strerror(errno));
 }
 
@@ -42,6 +39,8 @@ static void close_session(ops_backend_session *session) {
         cudnnDestroy(p->cudnn);
     if (p->blas)
         cublasLtDestroy(p->blas);
+    if (p->cache)
+        fclose(p->cache);
     cudaFree(p->workspace);
     free(p);
 }

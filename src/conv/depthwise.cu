@@ -22,6 +22,7 @@ constexpr int WARPS = 2;
 constexpr int COLUMNS = 7; /* the most whose sums fit the registers beside a 7x7 filter */
 constexpr int WORD_BYTES = 4, ITEM_LANES = CHUNK_BYTES / WORD_BYTES, ITEMS = WARP / ITEM_LANES;
 constexpr int RING_BYTES = 12 << 10; /* a dozen warps with such rings cover memory's latency */
+constexpr int MAX_COLUMN_STRIDE = 1 << 24; /* offsets within a window have 32 bits */
 
 enum { KNOB_STRIPS };
 
@@ -60,7 +61,7 @@ struct row_copier {
 
     DEVICE row_copier(const narrow_job &job, place item, int first_row, int end, const void *to)
         : p(job.p), ring(shared_address(to) + threadIdx.x % WARP * CHUNK_BYTES), row(first_row),
-          end_row(item.image < p.batch ? min(end, (int)p.axis[HEIGHT].in) : INT32_MIN) {
+          end_row(item.image < p.batch ? end : 0) {
         first_column =
             item.at[WIDTH] * STRIDE - (int)p.axis[WIDTH].pad + threadIdx.x % WARP / ITEMS;
         item.at[HEIGHT] = row, item.at[WIDTH] = first_column;
@@ -70,12 +71,11 @@ struct row_copier {
     DEVICE void copy_step() {
         UNROLLED_FOR (r, STRIDE) {
             UNROLLED_FOR (i, COPIES) {
-                bool inside =
-                    (unsigned)(first_column + i * ITEM_LANES) < (unsigned)p.axis[WIDTH].in;
-                if (row >= 0 && row < end_row &&
-                    i * ITEM_LANES + threadIdx.x % WARP / ITEMS < W::SPAN)
+                int column = i * ITEM_LANES;
+                bool inside = is_below(first_column + column, (int)p.axis[WIDTH].in);
+                if (is_below(row, end_row) && column + threadIdx.x % WARP / ITEMS < W::SPAN)
                     copy_async(ring + (slot * STRIDE + r) * W::ROW_BYTES + i * WARP * CHUNK_BYTES,
-                               from + i * ITEM_LANES * p.x.axis[WIDTH], inside ? CHUNK_BYTES : 0);
+                               from + column * (int)p.x.axis[WIDTH], inside ? CHUNK_BYTES : 0);
             }
             row++, from += p.x.axis[HEIGHT];
         }
@@ -84,25 +84,44 @@ struct row_copier {
     }
 };
 
-/* Adds an input row that lies PHASE rows past a multiple of the stride. sums[k] belongs to the
- * output row that began k steps ago. */
+/* sums[k] belongs to the output row that began k steps ago. The first row of a step moves each sum
+ * up by one place, which is free as part of its first multiply-add. */
 template <int PHASE, int STRIDE, typename T, int TAPS, int N, int OPEN_ROWS>
 DEVICE void add_row(const T *row, const float (&weights)[TAPS][TAPS][N],
                     float (&sums)[OPEN_ROWS][COLUMNS * N]) {
+    constexpr int ROWS = (TAPS - PHASE + STRIDE - 1) / STRIDE;
     UNROLLED_FOR (column, (window<TAPS, STRIDE>::SPAN)) {
         float x[N];
         load_floats(row + column * WARP * N, x);
-        UNROLLED_FOR (k, (TAPS - PHASE + STRIDE - 1) / STRIDE)
-            UNROLLED_FOR (i, COLUMNS * N) {
-                int tap = column - i / N * STRIDE;
-                if (tap >= 0 && tap < TAPS)
-                    sums[k][i] =
-                        fmaf(x[i % N], weights[k * STRIDE + PHASE][tap][i % N], sums[k][i]);
-            }
+        UNROLLED_FOR (j, N)
+            UNROLLED_FOR (pixel, COLUMNS)
+                UNROLLED_FOR (back, ROWS) {
+                    int k = ROWS - 1 - back, i = pixel * N + j, tap = column - pixel * STRIDE;
+                    float sum = PHASE || tap ? sums[k][i] : k ? sums[k - 1][i] : 0;
+                    if (tap >= 0 && tap < TAPS)
+                        sums[k][i] = fmaf(x[j], weights[k * STRIDE + PHASE][tap][j], sum);
+                }
     }
 }
 
-template <typename T, int TAPS, int STRIDE>
+template <int OPEN_ROWS, int N>
+DEVICE void skip_row(float (&sums)[OPEN_ROWS][N]) {
+    UNROLLED_FOR (i, N) {
+        UNROLLED_FOR (back, OPEN_ROWS - 1)
+            sums[OPEN_ROWS - 1 - back][i] = sums[OPEN_ROWS - 2 - back][i];
+        sums[0][i] = 0;
+    }
+}
+
+/* The item that a lane computes is not the one that it copies. */
+DEVICE place item_of_lane(const place &item, int lane) {
+    return {__shfl_sync(WHOLE_WARP, item.image, lane),
+            __shfl_sync(WHOLE_WARP, item.channel, lane),
+            {0, 0, __shfl_sync(WHOLE_WARP, item.at[WIDTH], lane)}};
+}
+
+/* PLAIN: the epilogue reads no image, and its activation is a clamp. */
+template <typename T, int TAPS, int STRIDE, bool PLAIN>
 __global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ narrow_job job,
                                                      const strip_grid g) {
     using W = window<TAPS, STRIDE>;
@@ -112,50 +131,55 @@ __global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ nar
     const int lane = threadIdx.x % WARP;
     auto &ring = rings[threadIdx.x / WARP];
 
-    int64_t warp = thread_position() / WARP;
+    int64_t warp = __shfl_sync(WHOLE_WARP, thread_position() / WARP, 0); /* known to be uniform */
     const int top = (int)g.strips.peel(warp) * g.strip_rows;
     const int rows = min(g.strip_rows, (int)p.axis[HEIGHT].out - top);
     int row = top * STRIDE - (int)p.axis[HEIGHT].pad;
-    const int end_row = min(row + (rows - 1) * STRIDE + TAPS, (int)p.axis[HEIGHT].in);
-    row_copier<T, TAPS, STRIDE> copier(job, locate_item<T>(g, warp * ITEMS + lane % ITEMS), row,
-                                       end_row, ring);
-    place o = locate_item<T>(g, warp * ITEMS + lane / ITEM_LANES);
+    const int end_row = max(min(row + (rows - 1) * STRIDE + TAPS, (int)p.axis[HEIGHT].in), 0);
+    const place copied = locate_item<T>(g, warp * ITEMS + lane % ITEMS);
+    row_copier<T, TAPS, STRIDE> copier(job, copied, row, end_row, ring);
+    place o = item_of_lane(copied, lane / ITEM_LANES);
     o.channel += lane % ITEM_LANES * N, o.at[HEIGHT] = top;
     const int columns = o.image < p.batch ? (int)p.axis[WIDTH].out - o.at[WIDTH] : 0;
+    T *y = (T *)job.e.y + o.offset(p.y);
 
     admit_next_kernel();
     await_earlier_kernels();
-#pragma unroll 1
-    for (int step = 0; step < W::STEPS - 1; step++)
+    packet<T, N> stored[TAPS * TAPS];
+    UNROLLED_FOR (tap, TAPS * TAPS)
+        stored[tap] =
+            *(const packet<T, N> *)((const T *)job.w + o.channel + (int64_t)tap * job.outputs);
+    const channel_epilogue<T, N> epilogue(job, o.channel);
+    UNROLLED_FOR (step, W::STEPS - 1)
         copier.copy_step();
     float weights[TAPS][TAPS][N], sums[W::OPEN_ROWS][COLUMNS * N] = {};
     UNROLLED_FOR (tap, TAPS * TAPS)
-        load_floats((const T *)job.w + (int64_t)tap * job.outputs + o.channel,
-                    weights[tap / TAPS][tap % TAPS]);
-    const channel_epilogue<T, N> epilogue(job, o.channel);
+        load_floats(stored[tap].at, weights[tap / TAPS][tap % TAPS]);
 
+#pragma unroll 1
     for (int step = 0, slot = 0; step < rows + LAST; step++, row += STRIDE) {
         __syncwarp(); /* every lane has left the slot that is refilled next */
         copier.copy_step();
         await_copies<W::STEPS - 1>();
         __syncwarp();
-        if (row >= 0 && row < end_row)
+        if (is_below(row, end_row))
             add_row<0, STRIDE>(ring[slot][0] + lane * N, weights, sums);
-        if (STRIDE > 1 && row + 1 >= 0 && row + 1 < end_row)
+        else
+            skip_row(sums);
+        if (STRIDE > 1 && is_below(row + 1, end_row))
             add_row<STRIDE - 1, STRIDE>(ring[slot][STRIDE - 1] + lane * N, weights, sums);
         slot = slot + 1 == W::STEPS ? 0 : slot + 1;
-
-        if (step >= LAST) {
-            epilogue.template finish<COLUMNS>(
-                job, sums[LAST], columns,
-                [&](const image_strides &s, int i) { return o.offset(s) + i * s.axis[WIDTH]; });
-            o.at[HEIGHT]++;
-        }
-        UNROLLED_FOR (i, COLUMNS * N) {
-            UNROLLED_FOR (k, LAST)
-                sums[LAST - k][i] = sums[LAST - k - 1][i];
-            sums[0][i] = 0;
-        }
+        if (step < LAST)
+            continue;
+        if constexpr (PLAIN)
+            epilogue.template finish_plain<COLUMNS>(job, sums[LAST], columns, y,
+                                                    (int)p.y.axis[WIDTH]);
+        else
+            epilogue.template finish<COLUMNS>(job, sums[LAST], columns,
+                                              [&](const image_strides &s, int i) {
+                                                  return o.offset(s) + i * (int)s.axis[WIDTH];
+                                              });
+        o.at[HEIGHT]++, y += p.y.axis[HEIGHT];
     }
 }
 
@@ -169,6 +193,9 @@ const char *refuse(const request *r) {
         return "the filter must be 3x3, 5x5 or 7x7";
     if (h.stride != w.stride || w.stride > 2 || h.dilation != 1 || w.dilation != 1)
         return "the stride must be 1 or 2, and the dilation 1";
+    if ((llabs(p->x.axis[WIDTH]) | llabs(p->y.axis[WIDTH]) | llabs(p->residual.axis[WIDTH])) >=
+        MAX_COLUMN_STRIDE)
+        return "neighbouring columns are too far apart";
     const char *refusal = refuse_narrow(r);
     return refusal ? refusal : refuse_chunks(r);
 }
@@ -183,7 +210,7 @@ int64_t warps_in_strip(const conv_problem *p) {
 
 /* More strips spread the work more evenly, but each begins with rows that another has read too. */
 double estimate(const request *r, int64_t strips) {
-    const double SCHEDULERS = 4, STEP_INSTRUCTIONS = 150, START_INSTRUCTIONS = 300;
+    const double SCHEDULERS = 4, STEP_INSTRUCTIONS = 150, START_INSTRUCTIONS = 500;
     const double LONE_WARP_RATE = 0.4; /* instructions in a cycle, with no other warp to run */
     const conv_problem *p = (const conv_problem *)r->problem;
     const conv_axis &h = p->axis[HEIGHT];
@@ -211,6 +238,15 @@ void propose(const request *r, offers *to) {
     }
 }
 
+template <typename T, bool PLAIN>
+auto kernel_for(const conv_axis &a) {
+    void (*const kernels[][2])(narrow_job,
+                               strip_grid) = {{slide<T, 3, 1, PLAIN>, slide<T, 3, 2, PLAIN>},
+                                              {slide<T, 5, 1, PLAIN>, slide<T, 5, 2, PLAIN>},
+                                              {slide<T, 7, 1, PLAIN>, slide<T, 7, 2, PLAIN>}};
+    return kernels[a.taps / 2 - 1][a.stride - 1];
+}
+
 ops_status run(const launch *l) {
     const conv_problem *p = (const conv_problem *)l->problem;
     const conv_axis &h = p->axis[HEIGHT];
@@ -218,13 +254,12 @@ ops_status run(const launch *l) {
     strip_grid g = {strips, chunks_of(p), ceil_div(p->axis[WIDTH].out, COLUMNS),
                     (int)ceil_div(h.out, strips)};
     grid blocks = {ceil_div(warps_in_strip(p) * strips, WARPS), WARPS * WARP, 0, 0, true};
-    return with_float_type(p->epilogue.dtype[PRODUCT_X], [&](auto zero) {
+    narrow_job job = bind_narrow_job(l);
+    bool plain = job.e.beta == 0 && !job.e.residual && is_clamp(&job.e.act);
+    return with_float_type(job.e.dtype[PRODUCT_X], [&](auto zero) {
         using T = decltype(zero);
-        void (*const kernels[][2])(narrow_job, strip_grid) = {{slide<T, 3, 1>, slide<T, 3, 2>},
-                                                              {slide<T, 5, 1>, slide<T, 5, 2>},
-                                                              {slide<T, 7, 1>, slide<T, 7, 2>}};
-        return launch_kernel(l, kernels[h.taps / 2 - 1][h.stride - 1], blocks, bind_narrow_job(l),
-                             g);
+        return launch_kernel(l, plain ? kernel_for<T, true>(h) : kernel_for<T, false>(h), blocks,
+                             job, g);
     });
 }
 

@@ -4,6 +4,9 @@
 
 #include "cuda/epilogue.cuh"
 #include "cuda/index.cuh"
+#include "cuda/parameters.cuh"
+
+#include <type_traits>
 
 extern "C" {
 #include "conv/narrow.h"
@@ -44,7 +47,7 @@ DEVICE int source_of(const conv_axis &a, bool transposed, int out, int tap) {
     int in = out * stride + reach;
     if (transposed)
         in = (out - reach) % stride ? -1 : (out - reach) / stride;
-    return in >= 0 && in < (int)a.in ? in : -1;
+    return is_below(in, (int)a.in) ? in : -1;
 }
 
 /* Adds one row of taps to the sums of N channels at PIXELS places, `step` columns apart. N > 1 is
@@ -91,6 +94,27 @@ DEVICE void add_windows(const narrow_job &job, const place &o, int step,
         }
 }
 
+/* Rounding keeps order, so two 16-bit values can be clamped at once after it. */
+template <typename T, int N>
+DEVICE uint32_t clamped_word(const float (&y)[N], const activation &act) {
+    if constexpr (N == 1) {
+        return __float_as_uint(clamp_keeping_nan(y[0], act.low, act.high));
+    } else {
+        using pair = std::conditional_t<std::is_same_v<T, half>, half2, __nv_bfloat162>;
+        uint32_t word = pack_pair<T>(y[0], y[1]);
+        uint32_t low = pack_pair<T>(act.low, act.low), high = pack_pair<T>(act.high, act.high);
+        pair clamped = __hmin2_nan(__hmax2_nan((pair &)word, (pair &)low), (pair &)high);
+        return (uint32_t &)clamped;
+    }
+}
+
+/* The compiler would branch around a store and the arithmetic for it. */
+DEVICE void store_word_if(bool wanted, void *to, uint32_t word) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"((int)wanted),
+        "l"(to), "r"(word));
+}
+
 /* The epilogue for N neighbouring channels, of a call that refuse_chunks() accepts. */
 template <typename T, int N>
 struct channel_epilogue {
@@ -99,13 +123,21 @@ struct channel_epilogue {
     DEVICE channel_epilogue(const narrow_job &job, int channel) {
         const device_epilogue &e = job.e;
         UNROLLED_FOR (i, N) {
-            scale[i] = e.alpha, bias[i] = 0;
-            if (e.scale)
-                scale[i] *=
-                    load_float(e.dtype[PRODUCT_SCALE], e.scale, (channel + i) * job.p.scale_stride);
-            if (e.bias)
-                bias[i] =
-                    load_float(e.dtype[PRODUCT_BIAS], e.bias, (channel + i) * job.p.bias_stride);
+            scale[i] = e.alpha * load_or(1, e.dtype[PRODUCT_SCALE], e.scale,
+                                         (channel + i) * job.p.scale_stride);
+            bias[i] = load_or(0, e.dtype[PRODUCT_BIAS], e.bias, (channel + i) * job.p.bias_stride);
+        }
+    }
+
+    /* Without beta or a residual, and with a clamp: for the first `count` pixels from `to`. */
+    template <int PIXELS>
+    DEVICE void finish_plain(const narrow_job &job, const float (&sums)[PIXELS * N], int count,
+                             T *to, int stride) const {
+        UNROLLED_FOR (i, PIXELS) {
+            float y[N];
+            UNROLLED_FOR (j, N)
+                y[j] = fmaf(sums[i * N + j], scale[j], bias[j]);
+            store_word_if(i < count, to + i * stride, clamped_word<T>(y, job.e.act));
         }
     }
 

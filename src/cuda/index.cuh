@@ -8,6 +8,11 @@ DEVICE int64_t thread_position() {
     return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
 }
 
+/* 0 <= n < end, for an end that is not negative. */
+DEVICE bool is_below(int n, int end) {
+    return (unsigned)n < (unsigned)end;
+}
+
 static __device__ __noinline__ int64_t slow_quotient(int64_t n, int64_t by) {
     return n / by;
 }
