@@ -104,18 +104,25 @@ static void survey_all(const options *o) {
     }
 }
 
+static bool run_all(const options *o) {
+    for (size_t i = 0; i < o->cases.count; i++)
+        if (!fits_memory(&o->cases.cases[i]))
+            return false;
+    bool opened = arena_open(&the_arena, o);
+    if (opened && o->list_solvers)
+        survey_all(o);
+    else if (opened)
+        race_all(o);
+    arena_close(&the_arena);
+    return opened;
+}
+
 int main(int argc, char **argv) {
     static options o;
-    bool ready = parse_options(argc, argv, &o);
-    for (size_t i = 0; ready && i < o.cases.count; i++)
-        ready = fits_memory(&o.cases.cases[i]);
-    if (!ready || !arena_open(&the_arena, &o))
+    if (!parse_options(argc, argv, &o) || (!o.list_cases && !run_all(&o)))
         complain("", "", failure(), EXIT_USAGE);
-    else if (o.list_solvers)
-        survey_all(&o);
-    else
-        race_all(&o);
-    arena_close(&the_arena);
+    for (size_t i = 0; o.list_cases && !exit_status && i < o.cases.count; i++)
+        print_case(&o.cases.cases[i]);
     free_case_list(&o.cases);
     if (fflush(stdout) != 0 || ferror(stdout))
         complain("", "", "cannot write the report", EXIT_USAGE);

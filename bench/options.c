@@ -1,5 +1,6 @@
 #include "bench/options.h"
 
+#include "bench/foreign.h"
 #include "bench/gbench.h"
 
 #include <getopt.h>
@@ -12,7 +13,7 @@ static void print_help(void) {
     puts("usage: ops-bench [OPTION...] CASE|FILE...\n"
          "Checks each case against the reference, then times it in turns with the peers.\n"
          "A case is a quoted line, such as 'gemm m=256 n=256 k=256'; a file has one on each\n"
-         "line, and - is standard input.\n\n"
+         "line, and - is standard input. A log from OPS_LOG is such a file.\n\n"
          "  --device cpu|cuda         where to run (cpu)\n"
          "  --threads N               CPU threads, for every contender (all that are allowed)\n"
          "  --vs PEER,...             onednn, cblas:LIBRARY, cudnn, or the path of a plugin\n"
@@ -23,6 +24,11 @@ static void print_help(void) {
          "  --solvers                 time every solver, or say why it refuses; with --solver,\n"
          "                            time each configuration of that one\n"
          "  --workspace-limit BYTES   the most workspace that a call may use\n"
+         "  --tune                    tune each case first, and race it against its untuned self;\n"
+         "                            OPS_TUNE_CACHE=FILE keeps the choices\n"
+         "  --from FORMAT             read the files as benchdnn:conv, benchdnn:pool,\n"
+         "                            benchdnn:matmul, onednn-log or miopen\n"
+         "  --list                    print the cases as case lines, and run nothing\n"
          "  --benchmark_*             Google Benchmark's flags, such as --benchmark_out=FILE\n"
          "  --help, --version\n\n"
          "Exit status: 0 if all went well, 1 after a wrong result, 2 for a bad case or option.");
@@ -81,6 +87,9 @@ static bool read_option(int letter, char *value, options *o) {
     case 'c': o->cold = true; return true;
     case 's': o->solver = value; return true;
     case 'S': o->list_solvers = true; return true;
+    case 'T': o->tune = true; return true;
+    case 'F': o->from = value; return true;
+    case 'l': o->list_cases = true; return true;
     case 'h': print_help(); exit(0);
     case 'V': printf("ops-bench %s\n", ops_version()); exit(0);
     default: return FAILED("see ops-bench --help");
@@ -98,6 +107,9 @@ bool parse_options(int argc, char **argv, options *o) {
         {"solver", required_argument, NULL, 's'},
         {"solvers", no_argument, NULL, 'S'},
         {"workspace-limit", required_argument, NULL, 'w'},
+        {"tune", no_argument, NULL, 'T'},
+        {"from", required_argument, NULL, 'F'},
+        {"list", no_argument, NULL, 'l'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
@@ -110,8 +122,11 @@ bool parse_options(int argc, char **argv, options *o) {
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;)
         if (!read_option(letter, optarg, o))
             return false;
+    if (o->tune && (o->solver || o->list_solvers))
+        return FAILED("--tune chooses the solver, so it excludes --solver and --solvers");
     for (int i = optind; i < argc; i++)
-        if (!add_case_argument(&o->cases, argv[i]))
+        if (o->from ? !add_foreign_file(&o->cases, o->from, argv[i])
+                    : !add_case_argument(&o->cases, argv[i]))
             return false;
     return o->cases.count > 0 || FAILED("there are no cases to run; see ops-bench --help");
 }

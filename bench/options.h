@@ -22,7 +22,8 @@ typedef struct options {
     int rounds;
     bool cold;
     const char *solver;
-    bool list_solvers;
+    bool list_solvers, list_cases, tune;
+    const char *from; /* the format of the files, or null for case lines */
     case_list cases;
 } options;
 

@@ -1,7 +1,7 @@
 #include "bench/race.h"
 
 #include "bench/timer.h"
-#include "harness/workload.h"
+#include "bench/tuning.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -36,10 +36,11 @@ bool arena_open(arena *a, const options *o) {
         if (a->peers[i].backend.companion && !*a->peers[i].argument &&
             !plugin_open_companion(&a->peers[a->peer_count++], &a->peers[i], a->context))
             return false;
-    return true;
+    return tuning_open(a);
 }
 
 void arena_close(arena *a) {
+    tuning_close(a);
     for (int i = 0; i < a->peer_count; i++)
         plugin_close(&a->peers[i]);
     ops_context_destroy(a->context);
@@ -118,12 +119,14 @@ static void conclude(const contender *c, contender_result *r, outcome o) {
 
 static void enter(arena *a, workload *w, int index, contender *c, case_result *result) {
     contender_result *r = &result->contenders[index];
-    *c = (contender){.work = w, .peer = index ? &a->peers[index - 1] : NULL};
+    bool is_peer = index > 0 && w->context == a->context;
+    ops_choice untuned_choice = ops_choice_defaults();
+    *c = (contender){.work = w, .peer = is_peer ? &a->peers[index - 1] : NULL};
     c->timer = (timer){
-        .context = a->context, .cold = a->options->cold, .call = call_once, .state = c, .work = w};
-    r->name = c->peer ? c->peer->name : "ops";
+        .context = w->context, .cold = a->options->cold, .call = call_once, .state = c, .work = w};
+    r->name = index ? a->peers[index - 1].name : "ops";
     r->is_companion = index > a->options->peer_count;
-    outcome o = prepare(c, &result->choice);
+    outcome o = prepare(c, index ? &untuned_choice : &result->choice);
     if (o == OUTCOME_TIMED && !(verify(c, &r->error) && timer_calibrate(&c->timer)))
         o = OUTCOME_WRONG;
     conclude(c, r, o);
@@ -187,10 +190,15 @@ static bool race_workload(arena *a, gbench_state *state, workload *w, case_resul
     contender all[MAX_CONTENDERS];
     result->flops = ops_case_flops(w->live.call);
     result->bytes = ops_case_bytes(w->live.call);
-    do
-        enter(a, w, result->contender_count, &all[result->contender_count], result);
-    while (++result->contender_count <= a->peer_count &&
-           result->contenders[0].outcome == OUTCOME_TIMED);
+    workload untuned = *w; /* the same tensors, with packed weights of its own */
+    untuned.context = a->untuned;
+    if (a->untuned)
+        tune_workload(w, result->listed);
+    do {
+        int i = result->contender_count;
+        enter(a, a->untuned && i == a->peer_count ? &untuned : w, i, &all[i], result);
+    } while (++result->contender_count <= a->peer_count &&
+             result->contenders[0].outcome == OUTCOME_TIMED);
 
     bool fine = true;
     if (result->contenders[0].outcome == OUTCOME_TIMED) {
@@ -204,6 +212,7 @@ static bool race_workload(arena *a, gbench_state *state, workload *w, case_resul
         if (c->prepared && c->peer->backend.release)
             c->peer->backend.release(&c->peer->session, &c->plan);
     }
+    ops_packed_destroy(untuned.packed);
     return fine;
 }
 

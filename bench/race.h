@@ -10,9 +10,10 @@
 typedef struct arena {
     const options *options;
     ops_context *context;
-    plugin peers[2 * MAX_PEERS]; /* then their companions */
-    int peer_count;              /* with the companions */
-    double copy_bandwidth;       /* measured when first needed */
+    ops_context *untuned;             /* with --tune: the last companion, which is no plugin */
+    plugin peers[MAX_CONTENDERS - 1]; /* then their companions */
+    int peer_count;                   /* with the companions */
+    double copy_bandwidth;            /* measured when first needed */
 } arena;
 
 bool arena_open(arena *a, const options *o);

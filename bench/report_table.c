@@ -12,7 +12,15 @@ typedef struct tally {
     double log_ratios, own_seconds, peer_seconds;
 } tally;
 
+enum { COSTLIEST = 5 };
+
+typedef struct cost {
+    const listed_case *listed;
+    double seconds; /* times the count */
+} cost;
+
 static struct {
+    cost costliest[COSTLIEST + 1]; /* in falling order; the last is spare */
     tally by_contender[MAX_CONTENDERS], fastest;
     double lowest_ratio;
 } totals;
@@ -45,6 +53,22 @@ static void count(tally *t, const case_result *r, double ratio) {
     t->log_ratios += log(ratio);
     t->own_seconds += seconds;
     t->peer_seconds += seconds * ratio;
+}
+
+static void rank_cost(const case_result *r) {
+    cost added = {r->listed, (double)r->listed->count * r->contenders[0].seconds};
+    int place = COSTLIEST;
+    for (; place > 0 && totals.costliest[place - 1].seconds < added.seconds; place--)
+        totals.costliest[place] = totals.costliest[place - 1];
+    totals.costliest[place] = added;
+}
+
+static void print_costliest(void) {
+    puts("where the time goes:");
+    for (const cost *c = totals.costliest; c < totals.costliest + COSTLIEST && c->listed; c++)
+        printf("%7.1f%%  %s count=%" PRId64 "\n",
+               100 * c->seconds / totals.by_contender[0].own_seconds, c->listed->line,
+               c->listed->count);
 }
 
 static void print_measures(const arena *a, const case_result *r) {
@@ -81,6 +105,8 @@ static void add(const arena *a, const case_result *r) {
     for (int i = 0; i < r->contender_count; i++)
         if (r->contenders[i].outcome == OUTCOME_TIMED)
             count(&totals.by_contender[i], r, r->contenders[i].ratio);
+    if (r->contenders[0].outcome == OUTCOME_TIMED)
+        rank_cost(r);
     if (r->ratio > 0) {
         count(&totals.fastest, r, r->ratio);
         totals.lowest_ratio =
@@ -99,6 +125,7 @@ static void end(const arena *a) {
         return;
     printf("\ntotal, weighted by count: %.3f ms over %d cases\n",
            totals.by_contender[0].own_seconds * 1e3, totals.by_contender[0].cases);
+    print_costliest();
     for (int i = 0; i < a->peer_count; i++)
         print_tally(a->peers[i].name, &totals.by_contender[i + 1]);
     if (a->options->peer_count > 1)

@@ -4,8 +4,8 @@
 
 #include "bench/options.h"
 
-/* libops, the peers, and their companions. */
-enum { MAX_CONTENDERS = 1 + 2 * MAX_PEERS };
+/* libops, the peers, their companions, and libops untuned. */
+enum { MAX_CONTENDERS = 2 + 2 * MAX_PEERS };
 
 typedef enum outcome {
     OUTCOME_TIMED,

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LONGEST_LINE = 1 << 16 };
-
 typedef enum line_result { LINE_READ, LINE_NONE, LINE_BAD } line_result;
 
 static line_result read_line(FILE *file, char *line) {

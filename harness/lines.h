@@ -4,6 +4,8 @@
 
 #include "harness/message.h"
 
+enum { LONGEST_LINE = 1 << 16 };
+
 /* `place` is "path:number". Returning false ends the reading. */
 typedef bool (*line_visitor)(void *state, const char *line, const char *place);
 
