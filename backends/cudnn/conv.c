@@ -11,8 +11,11 @@ typedef struct stage {
     bool activates;
 } stage;
 
-enum { MAX_STAGES = 6 };
-enum { FUSED, FIXED_FUSION, UNFUSED, FORMS };
+enum { MAX_STAGES = 5 };
+enum { FUSED, UNFUSED };
+
+/* No further kernel is quicker than this. */
+#define SHORTEST_KERNEL_SECONDS 0.5e-6
 
 static descriptor image_operand(graph *g, const ops_tensor *const *member) {
     return operand_tensor(g, member, as_image(**member));
@@ -69,17 +72,14 @@ static void add_convolution(graph *g, const ops_conv_args *args, descriptor sum)
     add_operation(g, d);
 }
 
-/* cuDNN's fixed fusion is act(sum + factor * z + bias), so the stages keep that order. With
- * `idle_z`, a z with the factor 0 makes a call without a residual match it. */
-static int list_stages(graph *g, const ops_conv_args *args, bool idle_z, stage *stages) {
+/* cuDNN's fixed fusion is act(sum + factor * z + bias), so the stages keep that order. */
+static int list_stages(graph *g, const ops_conv_args *args, stage *stages) {
     ops_tensor y = as_image(*args->y);
     descriptor residual = args->residual ? image_operand(g, &args->residual) : NULL;
     int count = 0;
     if (args->scale)
         stages[count++] = (stage){CUDNN_POINTWISE_MUL,
                                   operand_tensor(g, &args->scale, per_channel(args->scale, &y)), 1};
-    if (idle_z)
-        stages[count++] = (stage){CUDNN_POINTWISE_ADD, zeroed_tensor(g, y), 0};
     if (args->beta != 0)
         stages[count++] = (stage){CUDNN_POINTWISE_ADD, image_operand(g, &args->y), args->beta};
     if (args->residual && args->residual_mode == OPS_RESIDUAL_ADD)
@@ -87,7 +87,7 @@ static int list_stages(graph *g, const ops_conv_args *args, bool idle_z, stage *
     if (args->bias)
         stages[count++] = (stage){CUDNN_POINTWISE_ADD,
                                   operand_tensor(g, &args->bias, per_channel(args->bias, &y)), 1};
-    if (args->act != OPS_ACT_NONE || idle_z)
+    if (args->act != OPS_ACT_NONE)
         stages[count++] = (stage){.activates = true};
     if (args->residual && args->residual_mode != OPS_RESIDUAL_ADD) {
         bool adds = args->residual_mode == OPS_RESIDUAL_ADD_AFTER;
@@ -96,9 +96,9 @@ static int list_stages(graph *g, const ops_conv_args *args, bool idle_z, stage *
     return count;
 }
 
-static void add_epilogue(graph *g, const ops_conv_args *args, descriptor value, bool idle_z) {
+static void add_epilogue(graph *g, const ops_conv_args *args, descriptor value) {
     stage stages[MAX_STAGES];
-    int count = list_stages(g, args, idle_z, stages);
+    int count = list_stages(g, args, stages);
     for (int i = 0; i < count; i++) {
         descriptor next =
             i + 1 < count ? virtual_tensor(g, as_image(*args->y)) : image_operand(g, &args->y);
@@ -110,13 +110,13 @@ static void add_epilogue(graph *g, const ops_conv_args *args, descriptor value, 
     }
 }
 
-static route fused_route(search *s, bool idle_z) {
+static route fused_route(search *s) {
     const ops_conv_args *args = s->args;
     graph *g = graph_create(s);
     descriptor sum = virtual_tensor(g, as_image(*args->y));
     add_convolution(g, args, sum);
-    add_epilogue(g, args, sum, idle_z);
-    return fastest_engine(s, g, idle_z ? "fixed fusion" : "fused");
+    add_epilogue(g, args, sum);
+    return fastest_engine(s, g, "fused");
 }
 
 static route unfused_route(search *s, bool has_epilogue) {
@@ -124,10 +124,12 @@ static route unfused_route(search *s, bool has_epilogue) {
     graph *g = graph_create(s);
     add_convolution(g, args, image_operand(g, &args->y));
     route unfused = fastest_engine(s, g, "convolution");
-    bool may_win = unfused.steps[0] && (!s->best.steps[0] || unfused.seconds < s->best.seconds);
+    bool may_win =
+        unfused.steps[0] &&
+        (!s->best.steps[0] || unfused.seconds + SHORTEST_KERNEL_SECONDS < s->best.seconds);
     if (has_epilogue && may_win) {
         g = graph_create(s);
-        add_epilogue(g, args, image_operand(g, &args->y), false);
+        add_epilogue(g, args, image_operand(g, &args->y));
         unfused.steps[1] = fastest_engine(s, g, "pointwise").steps[0];
         unfused.seconds = 0;
     }
@@ -138,27 +140,20 @@ static route unfused_route(search *s, bool has_epilogue) {
 
 void offer_conv(search *s) {
     const ops_conv_args *args = s->args;
-    bool adds_image = args->beta != 0 || args->residual;
-    bool has_epilogue = adds_image || args->scale || args->bias || args->act != OPS_ACT_NONE;
+    bool has_epilogue =
+        args->beta != 0 || args->residual || args->scale || args->bias || args->act != OPS_ACT_NONE;
     bool reads_y = args->beta != 0 || (args->residual && args->residual->data == args->y->data);
     if (s->peer->bare && (args->groups == 1 || reads_y)) {
         complain(s->peer, "only a grouped convolution that does not read y has a bare form");
         return;
     }
     bool fuses = has_epilogue && !s->peer->bare;
-    bool fits[FORMS] = {[FUSED] = fuses,
-                        [FIXED_FUSION] = fuses && args->bias && !adds_image && !args->scale &&
-                                         args->act <= OPS_ACT_RELU,
-                        [UNFUSED] = !reads_y};
-    int known = fuses ? recall_winner(s, "form") : -1, winner = -1;
-    known = known >= 0 && known < FORMS && fits[known] ? known : -1;
-    for (int form = 0; form < FORMS; form++) {
-        if (!fits[form] || (known >= 0 && form != known))
-            continue;
-        if (offer_route(s, form == UNFUSED ? unfused_route(s, has_epilogue)
-                                           : fused_route(s, form == FIXED_FUSION)))
-            winner = form;
-    }
-    if (fuses && known < 0 && winner >= 0)
-        record_winner(s, "form", winner);
+    int known = fuses && !reads_y ? recall_winner(s, "form") : -1;
+    if (fuses && known != UNFUSED)
+        offer_route(s, fused_route(s));
+    if (reads_y || known == FUSED)
+        return;
+    bool unfused_wins = offer_route(s, unfused_route(s, has_epilogue));
+    if (fuses && known < 0 && s->best.steps[0])
+        record_winner(s, "form", unfused_wins ? UNFUSED : FUSED);
 }
