@@ -62,6 +62,10 @@ typedef struct ops_context_options {
      * then wait for their results. Null: to the file that OPS_LOG names, if any, or "stderr". */
     ops_log_callback log;
     void *log_state;
+    /* A plugin, as "NAME", "PATH" or either with ":ARGUMENT", that is offered each call first; the
+     * device takes those that it declines. Null: the one that OPS_BACKEND names, if it is for this
+     * device. "": none. See ops/backend.h. */
+    const char *backend;
 } ops_context_options;
 
 static inline ops_context_options ops_context_defaults(void) {

@@ -71,7 +71,7 @@ static ops_status check_packed_weights(const ops_context *context, const call *c
     return OPS_OK;
 }
 
-static void measure_operands(const call *c, plan *p) {
+void measure_operands(const call *c, plan *p) {
     p->nothing_to_do = true;
     for (int i = 0; i < c->op->operand_count; i++) {
         const ops_tensor *tensor = operand_of(c, i);

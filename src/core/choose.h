@@ -33,6 +33,9 @@ typedef void (*plan_visitor)(void *state, const plan *p, const char *refusal);
 ops_status survey_plans(ops_context *context, const call *c, plan_purpose purpose, plan *p,
                         plan_visitor visit, void *state);
 
+/* Sets a plan's extents, and whether it has nothing to do. */
+void measure_operands(const call *c, plan *p);
+
 ops_choice describe_plan(const plan *p);
 
 /* The class of a data pointer, as in request.alignment. */

@@ -1,5 +1,6 @@
 #include "core/context.h"
 
+#include "backend/delegate.h"
 #include "core/cpu.h"
 #include "core/log.h"
 #include "core/plan_cache.h"
@@ -79,6 +80,7 @@ static ops_status read_options(const ops_context_options *given, ops_context_opt
 static ops_status open_context(ops_context *context) {
     TRY(context->device->open(context));
     TRY(open_log(context));
+    TRY(open_delegate(context, context->options.backend, &context->delegate));
     return start_tuning(context);
 }
 
@@ -110,6 +112,7 @@ ops_status ops_context_create(const ops_context_options *options, ops_context **
 void ops_context_destroy(ops_context *context) {
     if (!context)
         return;
+    close_delegate(context->delegate);
     forget_plans(context);
     ops_tuning_cache_destroy(context->tuning);
     close_log(context);

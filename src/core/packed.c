@@ -60,8 +60,10 @@ static ops_status pack(ops_context *context, const call *c, ops_packed **result)
         return UNSUPPORTED("this operator has no weights to pack");
     if (c->packed)
         return INVALID("packed must be null when packing");
-    plan p;
-    TRY(decide_plan(context, c, PLAN_TO_PACK, &p));
+    /* A plugin reads only plain weights, which the empty configuration stands for. */
+    plan p = {0};
+    TRY(context->delegate ? analyze_call(c, &p.problem)
+                          : decide_plan(context, c, PLAN_TO_PACK, &p));
     TRY(check_data_pointer(c, c->op->weights));
     return pack_for_plan(context, c, &p, result);
 }

@@ -1,5 +1,6 @@
 #include "core/plan_cache.h"
 
+#include "backend/delegate.h"
 #include "core/packed.h"
 #include "tune/cache.h"
 #include "tune/tuner.h"
@@ -118,6 +119,11 @@ static ops_status start_afresh(ops_context *context, unsigned revision) {
 }
 
 ops_status find_plan(ops_context *context, const call *c, const plan **found) {
+    if (context->delegate) {
+        TRY(find_delegated_plan(context->delegate, c, found));
+        if (*found)
+            return OPS_OK;
+    }
     unsigned revision = context->tuning->revision;
     if (!context->plans || context->plans->revision != revision)
         TRY(start_afresh(context, revision));
