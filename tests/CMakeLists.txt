@@ -44,6 +44,10 @@ endforeach()
 find_package(OpenMP REQUIRED COMPONENTS C)
 target_link_libraries(test_host_process PRIVATE OpenMP::OpenMP_C)
 
+# A measurement, built only on request.
+add_executable(call_overhead EXCLUDE_FROM_ALL timing/call_overhead.c)
+target_link_libraries(call_overhead PRIVATE ops_harness ops_unsealed)
+
 if(OPS_TOOLS)
   find_program(PYTEST pytest REQUIRED)
   file(GLOB scripts CONFIGURE_DEPENDS tools/test_*.py)

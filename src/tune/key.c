@@ -16,20 +16,24 @@ static char host_model[MODEL_SIZE];
 static void read_host_model(void) {
     static const char *const fields[] = {"model name", "cpu family", "model", "CPU implementer",
                                          "CPU part"};
+    char line[256], values[COUNT_OF(fields)][sizeof line] = {""};
     FILE *file = fopen("/proc/cpuinfo", "re");
-    char line[256];
     while (file && fgets(line, sizeof line, file) && *line != '\n') {
         char *value = line;
         squeeze_blanks(strsep(&value, ":"));
-        for (int i = 0; value && i < COUNT_OF(fields); i++) {
-            size_t used = strlen(host_model);
+        for (int i = 0; value && i < COUNT_OF(fields); i++)
             if (!strcmp(line, fields[i]))
-                snprintf(host_model + used, sizeof host_model - used, "%s", value);
-        }
+                snprintf(values[i], sizeof values[i], "%s", value);
     }
     if (file)
         fclose(file);
-    squeeze_blanks(host_model);
+    for (int i = 0; i < COUNT_OF(fields); i++) {
+        size_t used = strlen(host_model);
+        squeeze_blanks(values[i]);
+        if (*values[i])
+            snprintf(host_model + used, sizeof host_model - used, "%s%.64s", used ? ", " : "",
+                     values[i]);
+    }
 }
 
 static const char *model_of(ops_context *context) {
