@@ -10,6 +10,8 @@
 #include "conv/slide.h"
 #include "simd/accumulate.h"
 
+#include <math.h>
+
 enum { MAX_TAPS = 7, MAX_STRIDE = 2, MAX_INPUTS = (SLIDE_PIXELS - 1) * MAX_STRIDE + MAX_TAPS };
 
 typedef enum spreading { SPREAD_NONE, SPREAD_PERMUTE, SPREAD_BROADCAST } spreading;
@@ -25,7 +27,8 @@ typedef struct form {
 typedef struct source {
     const float *x; /* its first input, which may lie before the row */
     int64_t column, lanes;
-    int member; /* of the group */
+    uint32_t inside; /* a bit for each input that lies within the row */
+    int member;      /* of the group */
     vi index;
 } source;
 
@@ -43,9 +46,11 @@ SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const sourc
         if (t < f.taps)
             weights[t] = vf_load(w + t * LANES);
     const float *x = s->x;
+    uint32_t inside = s->inside;
+    OPAQUE(inside);
     UNROLLED_FOR (i, MAX_INPUTS)
         if (i < (SLIDE_PIXELS - 1) * f.stride + f.taps) {
-            if (!f.at_edge || (uint64_t)(s->column + i) < (uint64_t)r->width.in) {
+            if (!f.at_edge || inside >> i & 1) {
                 vf input = load_input(f, s, x);
                 UNROLLED_FOR (pixel, SLIDE_PIXELS) {
                     int tap = i - pixel * f.stride;
@@ -70,15 +75,21 @@ SIMD_INLINE void add_any_row(form f, vf *sums, const slide_row *r, const source 
     }
 }
 
-SIMD_INLINE void store_strip(form f, const vf *sums, const slide_row *r, int64_t first,
-                             int64_t channel) {
+SIMD_INLINE void store_strip(form f, vf *sums, const slide_row *r, int64_t first, int64_t channel) {
     int64_t lanes = f.taps ? LANES : r->channels - channel;
     vf bias = r->epilogue.bias ? vf_load_upto(r->epilogue.bias + channel, lanes) : vf_zero();
     vf low = vf_set(r->epilogue.low), high = vf_set(r->epilogue.high);
     float *y = r->y + first * r->y_pixel + channel;
+    int64_t pixels = r->width.out - first;
+    OPAQUE(pixels);
     UNROLLED_FOR (pixel, SLIDE_PIXELS)
-        if (!f.at_edge || first + pixel < r->width.out) {
-            vf_store_upto(y, vf_clamp(vf_add(sums[pixel], bias), low, high), lanes);
+        sums[pixel] = vf_max(low, vf_add(sums[pixel], bias));
+    if (r->epilogue.high < INFINITY)
+        UNROLLED_FOR (pixel, SLIDE_PIXELS)
+            sums[pixel] = vf_min(high, sums[pixel]);
+    UNROLLED_FOR (pixel, SLIDE_PIXELS)
+        if (!f.at_edge || pixel < pixels) {
+            vf_store_upto(y, sums[pixel], lanes);
             y += r->y_pixel;
             OPAQUE(y);
         }
@@ -87,6 +98,8 @@ SIMD_INLINE void store_strip(form f, const vf *sums, const slide_row *r, int64_t
 SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels,
                        const int32_t (*indices)[LANES]) {
     source s = {.column = first * r->width.stride - r->width.pad};
+    s.inside = (1U << clamp64(r->width.in - s.column, 0, MAX_INPUTS)) - 1;
+    s.inside &= ~0U << clamp64(-s.column, 0, MAX_INPUTS);
     int group = f.spread == SPREAD_NONE ? 1 : r->group;
     for (int64_t c = channels.first; c < channels.first + channels.count; c += LANES) {
         vf sums[SLIDE_PIXELS];
@@ -132,8 +145,9 @@ SIMD_INLINE void strips(int taps, int stride, spreading spread, slide_row r, ran
     X(5, 1, NONE)                                                                                  \
     X(5, 2, NONE)                                                                                  \
     X(7, 1, NONE)                                                                                  \
-    X(7, 2, NONE) X(0, 0, PERMUTE) X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(3, 1, BROADCAST)            \
-        X(3, 2, BROADCAST) X(0, 0, BROADCAST)
+    X(7, 2, NONE)                                                                                  \
+    X(0, 0, PERMUTE) X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(3, 1, BROADCAST) X(3, 2, BROADCAST)       \
+        X(0, 0, BROADCAST)
 
 #define DEFINE_FORM(taps, stride, spread)                                                          \
     static void strips_##taps##_##stride##_##spread(const slide_row *row, range channels) {        \
