@@ -28,7 +28,7 @@ target_compile_options(ops_internal INTERFACE $<$<COMPILE_LANGUAGE:C>:-ffp-contr
 
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.c)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-file(GLOB_RECURSE cuda_host_sources CONFIGURE_DEPENDS cuda/*.c *.cuda.c)
+file(GLOB_RECURSE cuda_host_sources CONFIGURE_DEPENDS cuda/*.c */cuda/*.c *.cuda.c)
 list(REMOVE_ITEM sources ${simd_sources} ${cuda_host_sources})
 
 # The list of operators is every `const op_def NAME = {` in the sources.

@@ -93,13 +93,6 @@ DEVICE void publish_shared() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* The inverse of load_matrices(). */
-DEVICE void store_matrices(uint32_t address, const uint32_t (&words)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-}
-
 /* TMA. A map is a __grid_constant__ parameter, and coordinates start with the innermost. */
 DEVICE void prefetch_map(const CUtensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
@@ -130,16 +123,40 @@ DEVICE void tma_multicast(uint32_t to, const CUtensorMap &map, uint32_t barrier,
         : "memory");
 }
 
-/* Loads the pixels that one tap of a filter meets, for consecutive windows from `corner` on. */
-DEVICE void tma_load_im2col(uint32_t to, const CUtensorMap &map, uint32_t barrier, int channel,
-                            int3 corner, int image, int3 tap) {
-    asm volatile(
-        TMA_LOAD("5d", ".im2col") " [%0], [%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(to),
-        "l"(&map), "r"(barrier), "r"(channel), "r"(corner.x), "r"(corner.y), "r"(corner.z),
-        "r"(image), "h"((uint16_t)tap.x), "h"((uint16_t)tap.y), "h"((uint16_t)tap.z)
-        : "memory");
+/* Where an im2col load starts: the first corner of a window, and the tap's offset from there. */
+struct window_tap {
+    int channel, image;
+    int3 corner, tap;
+};
+
+/* Loads the pixels that one tap meets in consecutive windows, from a map of rank 5 if `deep` and
+ * else of rank 4. With a mask of `blocks` it is a multicast. */
+DEVICE void tma_load_im2col(uint32_t to, const CUtensorMap &map, uint32_t barrier, uint16_t blocks,
+                            bool deep, const window_tap &at) {
+#define IM2COL(rank, multicast, operands)                                                          \
+    asm volatile(TMA_LOAD(rank, ".im2col") multicast " [%0], [%1, " operands ";" ::"r"(to),        \
+                 "l"(&map), "r"(barrier), "r"(at.channel), "r"(at.corner.x), "r"(at.corner.y),     \
+                 "r"(at.corner.z), "r"(at.image), "h"((uint16_t)at.tap.x),                         \
+                 "h"((uint16_t)at.tap.y), "h"((uint16_t)at.tap.z), "h"(blocks)                     \
+                 : "memory")
+    if (deep && blocks)
+        IM2COL("5d", ".multicast::cluster", "{%3,%4,%5,%6,%7}], [%2], {%8,%9,%10}, %11");
+    else if (deep)
+        IM2COL("5d", "", "{%3,%4,%5,%6,%7}], [%2], {%8,%9,%10}");
+    else if (blocks)
+        IM2COL("4d", ".multicast::cluster", "{%3,%4,%5,%7}], [%2], {%8,%9}, %11");
+    else
+        IM2COL("4d", "", "{%3,%4,%5,%7}], [%2], {%8,%9}");
+#undef IM2COL
 }
 #undef TMA_LOAD
+
+/* Starts to bring a box into L2. That is safe even while an earlier kernel may still write it. */
+DEVICE void tma_prefetch(const CUtensorMap &map, int x, int y, int z) {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map), "r"(x),
+                 "r"(y), "r"(z)
+                 : "memory");
+}
 
 DEVICE void tma_store(const CUtensorMap &map, uint32_t from, int x, int y, int z) {
     asm volatile(

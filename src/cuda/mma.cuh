@@ -45,6 +45,13 @@ DEVICE void load_matrices_transposed(uint32_t (&words)[4], uint32_t address) {
                  : "memory");
 }
 
+/* The inverse of load_matrices(), from sm_90 on. */
+DEVICE void store_matrices(uint32_t address, const uint32_t (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
 /* Starts to fill 16 bytes of shared memory with `bytes` bytes from `from`, and then zeros. */
 DEVICE void copy_async(uint32_t address, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),

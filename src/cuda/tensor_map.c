@@ -63,7 +63,7 @@ ops_status map_tiles(CUtensorMap *map, const tma_tensor *t, const int *box) {
 ops_status map_windows(CUtensorMap *map, const tma_tensor *t, const tma_windows *w, int pixels) {
     encoding e;
     TRY(prepare(t, &e));
-    for (int axis = 0; axis < TMA_SPATIAL; axis++)
+    for (int axis = 0; axis < t->rank - 2; axis++)
         e.steps[1 + axis] = (cuuint32_t)w->stride[axis];
     return encoded(encode_im2col(
         map, e.type, (cuuint32_t)t->rank, (void *)t->data, e.shape, e.byte_strides + 1, w->lower,

@@ -23,8 +23,8 @@ typedef struct tma_tensor {
 /* A box is 128 bytes wide, and lies swizzled() in shared memory. */
 ops_status map_tiles(CUtensorMap *map, const tma_tensor *t, const int *box);
 
-/* The windows of a filter over (channel, width, height, depth, image). Their first corners run from
- * `lower` to the last pixel plus `upper`, in steps of `stride`. */
+/* The windows of a filter over (channel, width, height, [depth,] image). Their first corners run
+ * from `lower` to the last pixel plus `upper`, in steps of `stride`. */
 typedef struct tma_windows {
     int lower[TMA_SPATIAL], upper[TMA_SPATIAL], stride[TMA_SPATIAL];
 } tma_windows;

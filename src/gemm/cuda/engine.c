@@ -1,0 +1,220 @@
+/* The workspace holds the aligned copy of x, and then the partial sums. */
+#include "gemm/cuda/engine.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    TF32_BITS = 11,
+    LEAST_SPLIT_STEPS = 2,
+    MOST_SPLITS = 256,
+    PARTIAL_COLUMNS = CHUNK_BYTES / sizeof(float)
+};
+
+/* A kernel that starts early adds less to a call than a whole launch. */
+#define EXTRA_KERNEL_SECONDS 1.6e-6
+/* Partial sums are written and read in L2. */
+#define PARTIAL_SECONDS_PER_BYTE 0.5e-12
+
+struct tilings {
+    const request *request;
+    offers *offers;
+    const gpu_product *product;
+    int64_t parts;
+    config base; /* what the copies cost */
+};
+
+static int64_t count_parts(const gpu_lowering *lowering, const void *problem) {
+    return lowering->parts ? lowering->parts(problem) : 1;
+}
+
+static void add_axis(aligning_copy *c, int64_t size, int64_t *stride, int64_t **strides) {
+    strides[c->rank] = stride;
+    c->shape[c->rank] = *stride ? size : 1;
+    c->from[c->rank++] = *stride;
+}
+
+/* Describes the aligned copy of x, gives the product its strides, and returns its bytes. */
+static int64_t plan_x_copy(gpu_product *p, aligning_copy *c) {
+    gpu_matrix *x = &p->operand[PRODUCT_X];
+    int64_t *strides[OPS_MAX_RANK];
+    *c = (aligning_copy){.element_bytes = element_bytes(p, PRODUCT_X)};
+    if (x->by_pixel) {
+        add_axis(c, p->images, &x->pixel[IMAGE_AXIS], strides);
+        for (int axis = 0; axis < WINDOW_AXES; axis++)
+            add_axis(c, p->window[axis].in, &x->pixel[axis], strides);
+    } else {
+        add_axis(c, p->m, &x->row, strides);
+    }
+    for (int axis = 0; axis < p->batch_axes; axis++)
+        add_axis(c, p->batch_shape[axis], &x->batch[axis], strides);
+    add_axis(c, p->channels, &x->col, strides);
+    c->shape[c->rank - 1] = p->channels; /* even if they are one element, broadcast */
+
+    int64_t bytes = lay_out_copy(c);
+    for (int axis = 0; axis < c->rank; axis++)
+        *strides[axis] = c->to[axis];
+    x->aligned = true;
+    return round_up(bytes, DEVICE_ALIGNMENT);
+}
+
+/* The product whose y is the partial sums of `whole`. */
+static gpu_product split_product(const gpu_product *whole, int64_t splits, void *partial_sums) {
+    gpu_product p = *whole;
+    ops_dtype factors = whole->epilogue.dtype[PRODUCT_X];
+    p.epilogue = (epilogue){.dtype = {factors, factors, [PRODUCT_Y] = OPS_F32},
+                            .alpha = 1,
+                            .act = {.low = -INFINITY, .high = INFINITY}};
+    for (int i = PRODUCT_SCALE; i < PRODUCT_OPERANDS; i++)
+        p.operand[i] = (gpu_matrix){0};
+    gpu_matrix *y = &p.operand[PRODUCT_Y];
+    *y = (gpu_matrix){partial_sums, .row = round_up(p.n, PARTIAL_COLUMNS), .col = 1,
+                      .aligned = true};
+    p.splits = splits;
+    p.split_stride = p.m * y->row;
+    for (int axis = p.batch_axes - 1; axis >= 0; p.split_stride *= p.batch_shape[axis--])
+        y->batch[axis] = p.split_stride;
+    return p;
+}
+
+static void offer_split(tilings *to, const int64_t *knob, int64_t tiles, int64_t splits,
+                        tiling_cost cost) {
+    config c = to->base;
+    memcpy(c.knob, knob, sizeof c.knob);
+    c.knob[KNOB_SPLITS] = splits;
+    c.knob[KNOB_COPIES] = to->base.knob[KNOB_COPIES];
+    c.tasks = tiles * splits;
+    gpu_product p = splits > 1 ? split_product(to->product, splits, NULL) : *to->product;
+    c.seconds += (double)to->parts * cost(to->request->machine, &p, c.knob);
+    if (splits > 1) {
+        int64_t bytes = splits * p.split_stride * (int64_t)sizeof(float);
+        c.shared_bytes += bytes;
+        c.seconds += EXTRA_KERNEL_SECONDS + (double)bytes * PARTIAL_SECONDS_PER_BYTE;
+    }
+    offer(to->offers, &c);
+}
+
+void offer_tiling(tilings *to, const int64_t *knob, int64_t tiles, int64_t steps,
+                  tiling_cost cost) {
+    offer_split(to, knob, tiles, 1, cost);
+    if (to->request->reproducible || to->parts > 1 || knob[KNOB_TEAMS] > 1)
+        return;
+    /* As many as fill the GPU once, and halves of that; each split has the same number of steps
+     * but the last, which is not empty. */
+    int64_t most = min64(to->request->machine->processors / tiles, steps / LEAST_SPLIT_STEPS);
+    for (int64_t splits = min64(most, MOST_SPLITS), offered = 0; splits > 1 && offered < 3;
+         splits /= 2, offered++) {
+        splits = ceil_div(steps, ceil_div(steps, splits));
+        offer_split(to, knob, tiles, splits, cost);
+    }
+}
+
+static void lower_request(const gpu_lowering *lowering, const request *r, bool packed, int64_t part,
+                          gpu_product *p) {
+    lowering->lower(r->problem, packed, part, p);
+    for (int i = 0; i < PRODUCT_OPERANDS; i++)
+        p->operand[i].aligned = r->alignment[i] >= CHUNK_BYTES;
+    p->operand[PRODUCT_W].aligned |= packed || r->constant_weights;
+}
+
+const char *refuse_true_f32(const request *r, const gpu_product *p) {
+    return p->epilogue.dtype[PRODUCT_X] == OPS_F32 && r->math != OPS_MATH_TF32
+               ? "tensor cores take f32 only with TF32 math"
+               : NULL;
+}
+
+const char *refuse_lowered(const gpu_lowering *lowering, const gpu_engine *engine,
+                           const request *r) {
+    const char *refusal = NULL;
+    int64_t parts = count_parts(lowering, r->problem);
+    for (int64_t part = 0; part < parts && engine->refuse && !refusal; part++) {
+        gpu_product p;
+        lower_request(lowering, r, false, part, &p);
+        refusal = engine->refuse(r, &p);
+    }
+    return refusal;
+}
+
+/* Whether the engine reads a factor of every part at full speed, with these copies. */
+static bool reads_all(const gpu_lowering *lowering, const gpu_engine *engine, const request *r,
+                      int operand, bool copied) {
+    for (int64_t part = count_parts(lowering, r->problem) - 1; part >= 0; part--) {
+        gpu_product p;
+        lower_request(lowering, r, copied, part, &p);
+        if (copied)
+            plan_x_copy(&p, &(aligning_copy){0});
+        if (p.channels > 0 && !engine->reads(&p, operand))
+            return false;
+    }
+    return true;
+}
+
+static void propose_with(const gpu_lowering *lowering, const gpu_engine *engine, const request *r,
+                         int copies, offers *to) {
+    gpu_product p;
+    lower_request(lowering, r, copies & COPIES_W, 0, &p);
+    tilings t = {r, to, &p, count_parts(lowering, r->problem), {.knob[KNOB_COPIES] = copies}};
+    if (copies & COPIES_X) {
+        t.base.shared_bytes = plan_x_copy(&p, &(aligning_copy){0});
+        t.base.seconds = EXTRA_KERNEL_SECONDS + (double)t.base.shared_bytes * COPY_SECONDS_PER_BYTE;
+    }
+    if (copies & COPIES_W) {
+        t.base.format.layout = lowering->layout;
+        t.base.seconds += r->constant_weights ? 0 : EXTRA_KERNEL_SECONDS;
+    }
+    if (engine->rounds_f32 && p.epilogue.dtype[PRODUCT_X] == OPS_F32)
+        t.base.numerics.input_bits = TF32_BITS;
+    engine->propose(r->machine, &p, &t);
+}
+
+void propose_lowered(const gpu_lowering *lowering, const gpu_engine *engine, const request *r,
+                     offers *to) {
+    bool plain[2], copied[2];
+    for (int i = PRODUCT_X; i <= PRODUCT_W; i++) {
+        bool fast = reads_all(lowering, engine, r, i, false);
+        plain[i] = fast || engine->gathers;
+        copied[i] = !fast && reads_all(lowering, engine, r, i, true);
+    }
+    /* Whatever call the weights were packed for, the engines of last resort can read them. */
+    copied[PRODUCT_W] |= r->constant_weights && engine->gathers;
+
+    for (int copies = 0; copies <= (COPIES_X | COPIES_W); copies++)
+        if ((copies & COPIES_X ? copied : plain)[PRODUCT_X] &&
+            (copies & COPIES_W ? copied : plain)[PRODUCT_W])
+            propose_with(lowering, engine, r, copies, to);
+}
+
+void bind_product(gpu_product *p, const launch *l) {
+    for (int i = 0; i < PRODUCT_OPERANDS; i++) {
+        p->operand[i].data = l->data[i];
+        p->operand[i].aligned = (uintptr_t)l->data[i] % CHUNK_BYTES == 0;
+    }
+}
+
+static ops_status run_part(const gpu_lowering *lowering, const gpu_engine *engine, const launch *l,
+                           int64_t part) {
+    const int64_t *knob = l->config->knob;
+    char *workspace = l->shared;
+    gpu_product p;
+    lowering->lower(l->problem, knob[KNOB_COPIES] & COPIES_W, part, &p);
+    bind_product(&p, l);
+    if (knob[KNOB_COPIES] & COPIES_X) {
+        aligning_copy copy;
+        p.operand[PRODUCT_X].data = workspace;
+        workspace += plan_x_copy(&p, &copy);
+        if (part == 0)
+            TRY(run_aligning_copy(l, &copy, l->data[PRODUCT_X], l->shared));
+    }
+    if (knob[KNOB_SPLITS] == 1)
+        return engine->run(l, &p);
+    gpu_product parts = split_product(&p, knob[KNOB_SPLITS], workspace);
+    TRY(engine->run(l, &parts));
+    return finish_split_sums(l, &p, &parts);
+}
+
+ops_status run_lowered(const gpu_lowering *lowering, const gpu_engine *engine, const launch *l) {
+    int64_t parts = count_parts(lowering, l->problem);
+    for (int64_t part = 0; part < parts; part++)
+        TRY(run_part(lowering, engine, l, part));
+    return OPS_OK;
+}

@@ -1,0 +1,102 @@
+/* A gpu_product as kernels take it, and finding its elements. */
+#ifndef OPS_GEMM_CUDA_PRODUCT_CUH
+#define OPS_GEMM_CUDA_PRODUCT_CUH
+
+#include "cuda/epilogue.cuh"
+
+extern "C" {
+#include "gemm/cuda/engine.h"
+}
+
+/* Like divisor, for numbers below 2^63. */
+struct wide_divisor {
+    uint64_t value, multiplier;
+    int shift;
+
+    wide_divisor() = default;
+    wide_divisor(int64_t by) : value(max64(by, 1)), shift(0) {
+        while ((uint64_t)1 << shift < value)
+            shift++;
+        unsigned __int128 excess = ((uint64_t)1 << shift) - value;
+        multiplier = (uint64_t)((excess << 64) / value + 1);
+    }
+    DEVICE int64_t peel(int64_t &n) const {
+        int64_t whole = n;
+        n = (__umul64hi(n, multiplier) + n) >> shift;
+        return whole - n * value;
+    }
+};
+
+/* The stages of an epilogue: these two, and the operands from PRODUCT_SCALE on. */
+enum { STAGE_COLUMN_BIAS = PRODUCT_OPERANDS, STAGE_ACTIVATION, STAGE_BITS = 4 };
+
+struct device_product : gpu_product {
+    wide_divisor by_batch[MAX_BATCH_AXES], by_output[WINDOW_AXES];
+    bool aligned_rows[PRODUCT_OPERANDS];
+    bool column_bias; /* there is a bias, and all rows share it */
+    uint32_t stages;  /* in order, from the low bits up */
+
+    device_product() = default;
+    device_product(const gpu_product &p) : gpu_product(p) {
+        for (int axis = 0; axis < batch_axes; axis++)
+            by_batch[axis] = batch_shape[axis];
+        for (int axis = 0; axis < WINDOW_AXES; axis++)
+            by_output[axis] = window[axis].out;
+        for (int i = 0; i < PRODUCT_OPERANDS; i++)
+            aligned_rows[i] = has_aligned_rows(&p, i);
+        const gpu_matrix &bias = operand[PRODUCT_BIAS];
+        column_bias = bias.data && bias.row == 0 && !bias.by_pixel;
+        list_stages();
+    }
+
+    void list_stages() {
+        bool residual = operand[PRODUCT_RESIDUAL].data;
+        bool residual_first = epilogue.residual_mode == OPS_RESIDUAL_ADD;
+        stages = 0;
+        auto prepend = [&](bool present, int stage) {
+            stages = present ? stages << STAGE_BITS | stage : stages;
+        };
+        prepend(residual && !residual_first, PRODUCT_RESIDUAL);
+        prepend(epilogue.act.kind != OPS_ACT_NONE, STAGE_ACTIVATION);
+        prepend(residual && residual_first, PRODUCT_RESIDUAL);
+        prepend(epilogue.beta != 0, PRODUCT_Y);
+        prepend(operand[PRODUCT_BIAS].data, column_bias ? (int)STAGE_COLUMN_BIAS : PRODUCT_BIAS);
+        prepend(operand[PRODUCT_SCALE].data, PRODUCT_SCALE);
+    }
+
+    DEVICE int64_t batch_offset(int which, int64_t batch) const {
+        int64_t offset = operand[which].start;
+#pragma unroll 1
+        for (int axis = batch_axes - 1; axis >= 0; axis--)
+            offset += by_batch[axis].peel(batch) * operand[which].batch[axis];
+        return offset;
+    }
+
+    /* For an operand of the epilogue. */
+    DEVICE int64_t row_offset(int which, int64_t row) const {
+        const gpu_matrix &a = operand[which];
+        if (!a.by_pixel)
+            return row * a.row;
+        int64_t offset = 0;
+#pragma unroll 1
+        for (int axis = WINDOW_AXES - 1; axis >= 0; axis--)
+            offset += by_output[axis].peel(row) * a.pixel[axis];
+        return offset + row * a.pixel[IMAGE_AXIS];
+    }
+
+    /* The epilogue and the store of one sum. */
+    DEVICE void finish(float sum, int64_t split, int64_t batch, int64_t row, int64_t col) const {
+        auto offset = [&](int which) -> int64_t {
+            if (!operand[which].data)
+                return 0;
+            return batch_offset(which, batch) + row_offset(which, row) + col * operand[which].col;
+        };
+        finish_element({epilogue, operand[PRODUCT_SCALE].data, operand[PRODUCT_BIAS].data,
+                        operand[PRODUCT_RESIDUAL].data, operand[PRODUCT_Y].data},
+                       sum,
+                       {offset(PRODUCT_SCALE), offset(PRODUCT_BIAS), offset(PRODUCT_RESIDUAL),
+                        offset(PRODUCT_Y) + split * split_stride});
+    }
+};
+
+#endif

@@ -1,0 +1,86 @@
+/* The sum of products that GEMM and convolution both become on a GPU:
+ *
+ *     y[batch, row, col] = epilogue(sum over tap, c of x[batch, row @ tap, c] * w[batch, col, tap,
+ * c])
+ *
+ * In a GEMM there is one tap. In a convolution a batch is a group, a row is an output pixel, and
+ * row @ tap is the input pixel that the tap meets. */
+#ifndef OPS_GEMM_CUDA_PRODUCT_H
+#define OPS_GEMM_CUDA_PRODUCT_H
+
+#include "cuda/runtime.h"
+#include "gemm/gemm.h"
+
+enum {
+    CHUNK_BYTES = 16, /* the widest access, and the alignment that copy engines need */
+    STEP_BYTES = 128, /* the depth of a tile in shared memory */
+    WINDOW_AXES = 3,  /* depth, height and width */
+    IMAGE_AXIS = WINDOW_AXES
+};
+
+/* Output i and tap t meet input i * stride + t * dilation - pad. */
+typedef struct window_axis {
+    int64_t in, out, taps, stride, dilation, pad;
+} window_axis;
+
+/* One operand; strides are in elements. The rows of w are the columns of y. */
+typedef struct gpu_matrix {
+    void *data;
+    int64_t start; /* the offset of the first element */
+    int64_t row, col, batch[MAX_BATCH_AXES];
+    int64_t pixel[WINDOW_AXES + 1]; /* for w: from tap to tap */
+    bool by_pixel;                  /* rows are found by `pixel`, since no one stride fits */
+    bool aligned;                   /* `data` is, to CHUNK_BYTES */
+} gpu_matrix;
+
+typedef struct gpu_product {
+    int64_t m, n, channels; /* without channels or taps the sum is empty */
+    int64_t batches, batch_shape[MAX_BATCH_AXES];
+    int batch_axes;
+    int64_t images;
+    window_axis window[WINDOW_AXES];
+    gpu_matrix operand[PRODUCT_OPERANDS];
+    struct epilogue epilogue;
+    /* A split sum is this many products, each over a part of the depth and with its own y. */
+    int64_t splits, split_stride;
+} gpu_product;
+
+static inline int64_t product_taps(const gpu_product *p) {
+    return p->window[0].taps * p->window[1].taps * p->window[2].taps;
+}
+
+static inline int element_bytes(const gpu_product *p, int operand) {
+    return dtypes[p->epilogue.dtype[operand]].bytes;
+}
+
+/* The elements of a factor in CHUNK_BYTES. */
+static inline int chunk_elements(const gpu_product *p) {
+    return CHUNK_BYTES / element_bytes(p, PRODUCT_X);
+}
+
+/* Whether each row of an operand is contiguous and starts at a multiple of CHUNK_BYTES. */
+bool has_aligned_rows(const gpu_product *p, int operand);
+
+/* The same for each column. */
+bool has_aligned_columns(const gpu_product *p, int operand);
+
+/* The least and greatest offset that batches, and for w taps, add to an operand's `data`. */
+void slab_range(const gpu_product *p, int operand, int64_t *least, int64_t *greatest);
+
+/* The bytes that a product must move to and from device memory. */
+double product_bytes(const gpu_product *p);
+
+/* Copies a tensor to one whose last axis is contiguous and padded with zeros to CHUNK_BYTES. */
+typedef struct aligning_copy {
+    int element_bytes, rank; /* the rank is at least 2 */
+    int64_t shape[OPS_MAX_RANK], from[OPS_MAX_RANK], to[OPS_MAX_RANK];
+} aligning_copy;
+
+/* Fills in `to`, row-major and 0 along an axis of size 1. Returns the bytes of the result. */
+int64_t lay_out_copy(aligning_copy *c);
+ops_status run_aligning_copy(const launch *l, const aligning_copy *c, const void *from, void *to);
+
+/* Adds up the y's of `parts`, a split form of `whole`, and applies the epilogue. */
+ops_status finish_split_sums(const launch *l, const gpu_product *whole, const gpu_product *parts);
+
+#endif

@@ -1,0 +1,23 @@
+/* What the host side of the mma and fma engines and their kernel agree on. */
+#ifndef OPS_GEMM_CUDA_TILES_H
+#define OPS_GEMM_CUDA_TILES_H
+
+#include "gemm/cuda/engine.h"
+
+/* The sides of the two square tiles. */
+enum { SMALL_TILE = 64, LARGE_TILE = 128 };
+
+/* The depth is counted in chunks, and each tap has whole ones. */
+static inline int64_t count_tap_chunks(const gpu_product *p) {
+    return ceil_div(p->channels, chunk_elements(p));
+}
+
+static inline int64_t count_steps(const gpu_product *p) {
+    return ceil_div(count_tap_chunks(p) * product_taps(p), STEP_BYTES / CHUNK_BYTES);
+}
+
+ops_status launch_mma_16_bits(const launch *l, const gpu_product *p);
+ops_status launch_mma_tf32(const launch *l, const gpu_product *p);
+ops_status launch_fma(const launch *l, const gpu_product *p);
+
+#endif

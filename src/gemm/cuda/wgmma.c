@@ -1,0 +1,168 @@
+/* The Hopper engine: what TMA can address, and the maps that tell it. */
+#include "gemm/cuda/wgmma.h"
+
+/* Coordinates are 32-bit, and a last tile or cluster may reach past the end. */
+#define MOST_COORDINATE ((int64_t)INT32_MAX - 1024)
+#define MOST_STRIDE_BYTES (((int64_t)1 << 40) - 1)
+
+enum {
+    MOST_WINDOW_STRIDE = 8,
+    /* The bits that an im2col map has for each corner and tap offset. */
+    WINDOW_BITS = 8,
+    DEEP_WINDOW_BITS = 5,
+    STORE_ROWS = 16
+};
+
+static bool is_deep(const gpu_product *p) {
+    const window_axis *depth = &p->window[0];
+    return depth->in > 1 || depth->out > 1 || depth->taps > 1 || depth->pad != 0;
+}
+
+/* How far the last window starts past the last pixel. */
+static int64_t upper_corner(const window_axis *w) {
+    return (w->out - 1) * w->stride - w->pad - (w->in - 1);
+}
+
+static const char *refuse_windows(const gpu_product *p) {
+    int64_t span = 1 << (is_deep(p) ? DEEP_WINDOW_BITS : WINDOW_BITS);
+    for (int axis = 0; axis < WINDOW_AXES; axis++) {
+        const window_axis *w = &p->window[axis];
+        if (min64(-w->pad, upper_corner(w)) < -span / 2 ||
+            max64(-w->pad, upper_corner(w)) >= span / 2 || (w->taps - 1) * w->dilation >= span ||
+            w->stride > MOST_WINDOW_STRIDE || w->in > MOST_COORDINATE)
+            return "the padding, stride or dilation is beyond what TMA takes";
+    }
+    /* A load past a group's channels would bring in the next group's, NaNs and all. */
+    if (p->batches > 1 && p->channels * element_bytes(p, PRODUCT_X) % STEP_BYTES != 0)
+        return "a group's channels must be a multiple of 128 bytes";
+    return NULL;
+}
+
+static const char *refuse(const request *r, const gpu_product *p) {
+    if (!is_hopper(r->machine))
+        return "it needs a Hopper GPU (sm_90)";
+    if (refuse_true_f32(r, p))
+        return refuse_true_f32(r, p);
+    if (p->channels == 0 || product_taps(p) == 0)
+        return "the sum is empty";
+    if (r->reproducible && r->workspace_limit != SIZE_MAX)
+        return "whether its copies fit a workspace limit depends on the batch size";
+    double tiles = (double)ceil_div(p->m, WGMMA_ROWS) * (double)ceil_div(p->n, PANEL);
+    double depth = (double)p->channels * (double)product_taps(p);
+    if (max64(p->m, p->n) > MOST_COORDINATE || depth > MOST_COORDINATE ||
+        tiles * (double)p->batches > MOST_COORDINATE)
+        return "a size is beyond TMA's 32-bit coordinates";
+    return p->operand[PRODUCT_X].by_pixel ? refuse_windows(p) : NULL;
+}
+
+static bool is_mappable_stride(const gpu_product *p, int operand, int64_t size, int64_t stride) {
+    return size == 1 || (stride > 0 && stride * element_bytes(p, operand) <= MOST_STRIDE_BYTES);
+}
+
+static bool is_mappable(const gpu_product *p, int operand, int64_t lines, int64_t stride) {
+    int64_t least, greatest;
+    slab_range(p, operand, &least, &greatest);
+    return is_mappable_stride(p, operand, lines, stride) && least >= 0 &&
+           greatest / (CHUNK_BYTES / element_bytes(p, operand)) <= MOST_COORDINATE;
+}
+
+static bool has_mappable_windows(const gpu_product *p) {
+    const gpu_matrix *x = &p->operand[PRODUCT_X];
+    for (int axis = 0; axis < WINDOW_AXES; axis++)
+        if (!is_mappable_stride(p, PRODUCT_X, p->window[axis].in, x->pixel[axis]))
+            return false;
+    return has_aligned_rows(p, PRODUCT_X) &&
+           is_mappable_stride(p, PRODUCT_X, p->images, x->pixel[IMAGE_AXIS]) &&
+           (p->batches == 1 || x->batch[0] == p->channels) &&
+           p->batches * p->channels <= MOST_COORDINATE;
+}
+
+static int64_t count_rows(const gpu_product *p, int operand) {
+    return operand == PRODUCT_W ? p->n : p->m;
+}
+
+static bool has_mappable_rows(const gpu_product *p, int operand) {
+    return has_aligned_rows(p, operand) &&
+           is_mappable(p, operand, count_rows(p, operand), p->operand[operand].row);
+}
+
+static bool reads(const gpu_product *p, int operand) {
+    if (p->operand[operand].by_pixel)
+        return has_mappable_windows(p);
+    return has_mappable_rows(p, operand) ||
+           (element_bytes(p, operand) == 2 && has_aligned_columns(p, operand) &&
+            is_mappable(p, operand, p->channels, p->operand[operand].col));
+}
+
+void route_operands(const gpu_product *p, wgmma_plan *plan) {
+    for (int i = PRODUCT_X; i <= PRODUCT_W; i++)
+        if (p->operand[i].by_pixel)
+            plan->route[i] = is_deep(p) ? LOAD_DEEP_WINDOWS : LOAD_WINDOWS;
+        else
+            plan->route[i] = has_mappable_rows(p, i) ? LOAD_ROWS : LOAD_COLUMNS;
+    plan->stores_by_tma = element_bytes(p, PRODUCT_Y) == 2 &&
+                          p->epilogue.dtype[PRODUCT_Y] == p->epilogue.dtype[PRODUCT_X] &&
+                          !p->operand[PRODUCT_Y].by_pixel && has_mappable_rows(p, PRODUCT_Y) &&
+                          p->n % chunk_elements(p) == 0;
+}
+
+/* The third axis steps by one chunk, so that any batch or tap is a coordinate on it. */
+static ops_status map_matrix(const gpu_product *p, int operand, tma_route route, int box_lines,
+                             CUtensorMap *map) {
+    const gpu_matrix *a = &p->operand[operand];
+    int64_t least, greatest, chunk = chunk_elements(p);
+    int64_t rows = count_rows(p, operand), cols = operand == PRODUCT_Y ? p->n : p->channels;
+    bool by_rows = route == LOAD_ROWS;
+    slab_range(p, operand, &least, &greatest);
+    tma_tensor t = {.data = a->data,
+                    .dtype = p->epilogue.dtype[operand],
+                    .rank = 3,
+                    .shape = {by_rows ? cols : rows, by_rows ? rows : cols, greatest / chunk + 1},
+                    .strides = {1, by_rows ? a->row : a->col, chunk},
+                    .as_tf32 = true};
+    return map_tiles(map, &t, (int[]){STEP_BYTES / element_bytes(p, operand), box_lines, 1});
+}
+
+static ops_status map_image(const gpu_product *p, int pixels, CUtensorMap *map) {
+    const gpu_matrix *x = &p->operand[PRODUCT_X];
+    int axes = is_deep(p) ? WINDOW_AXES : WINDOW_AXES - 1;
+    tma_tensor t = {
+        x->data, p->epilogue.dtype[PRODUCT_X], axes + 2, {p->batches * p->channels}, {1}, true};
+    tma_windows windows;
+    for (int i = 0; i < axes; i++) {
+        const window_axis *w = &p->window[WINDOW_AXES - 1 - i];
+        t.shape[1 + i] = w->in, t.strides[1 + i] = x->pixel[WINDOW_AXES - 1 - i];
+        windows.lower[i] = (int)-w->pad, windows.upper[i] = (int)upper_corner(w);
+        windows.stride[i] = (int)w->stride;
+    }
+    t.shape[axes + 1] = p->images, t.strides[axes + 1] = x->pixel[IMAGE_AXIS];
+    return map_windows(map, &t, &windows, pixels);
+}
+
+static ops_status map_factor(const gpu_product *p, const wgmma_plan *plan, int operand,
+                             CUtensorMap *map) {
+    tma_route route = plan->route[operand];
+    int lines = route == LOAD_COLUMNS ? PANEL : operand == PRODUCT_X ? plan->rows : plan->cols;
+    if (plan->shared == (operand == PRODUCT_X ? SHARES_X : SHARES_W))
+        lines /= 2;
+    return route >= LOAD_WINDOWS ? map_image(p, lines, map)
+                                 : map_matrix(p, operand, route, lines, map);
+}
+
+static ops_status run(const launch *l, const gpu_product *p) {
+    wgmma_plan plan;
+    wgmma_maps maps = {0};
+    plan_wgmma(l->machine, p, l->config->knob, &plan);
+    for (int i = PRODUCT_X; i <= PRODUCT_W; i++)
+        TRY(map_factor(p, &plan, i, &maps.factor[i]));
+    if (plan.stores_by_tma)
+        TRY(map_matrix(p, PRODUCT_Y, LOAD_ROWS, STORE_ROWS, &maps.y));
+    switch (p->epilogue.dtype[PRODUCT_X]) {
+    case OPS_F16: return launch_wgmma_f16(l, p, &plan, &maps);
+    case OPS_BF16: return launch_wgmma_bf16(l, p, &plan, &maps);
+    default: return launch_wgmma_tf32(l, p, &plan, &maps);
+    }
+}
+
+const gpu_engine wgmma_engine = {refuse, reads, .rounds_f32 = true, .propose = propose_wgmma,
+                                 .run = run};

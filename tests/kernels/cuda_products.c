@@ -1,0 +1,178 @@
+/* GEMM and convolution in the types, and at the tile edges, that only a GPU has. */
+#include "tests/solvers.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *const types[] = {"dtype=f16", "dtype=bf16", "math=tf32", "dtype=f32"};
+enum { TYPES = LENGTH(types) };
+
+#define GPU_TEST(name)                                                                             \
+    static void name##_on_a_gpu(void);                                                             \
+    TEST(name) {                                                                                   \
+        if (!testing_cuda())                                                                       \
+            skip();                                                                                \
+        name##_on_a_gpu();                                                                         \
+    }                                                                                              \
+    static void name##_on_a_gpu(void)
+
+static void assert_ran_on_hopper(const char *solver) {
+    assert_int_equal(solver_has_run(solver), !strcmp(ops_context_isa(context), "sm_90"));
+}
+
+GPU_TEST(gemm_tile_edges_are_right) {
+    static const int sizes[] = {1, 8, 17, 64, 65, 136, 200, 264};
+    for (int i = 0; i < LENGTH(sizes); i++)
+        for (int j = 0; j < LENGTH(sizes); j += 1 + i % 2)
+            check_case("gemm m=%d n=%d k=%d tb=1 bias=1 act=relu %s", sizes[i], sizes[j],
+                       8 * random_between(1, 9), types[(i + j) % TYPES]);
+    assert_true(solver_has_run("gemm.mma") && solver_has_run("gemm.fma"));
+    assert_ran_on_hopper("gemm.wgmma");
+}
+
+GPU_TEST(gemm_transposes_are_right) {
+    for (int flags = 0; flags < 4 * TYPES; flags++) {
+        check_case("gemm m=200 n=264 k=72 ta=%d tb=%d %s", flags & 1, flags >> 1 & 1,
+                   types[flags / 4]);
+        check_exact_case("gemm m=67 n=69 k=71 ta=%d tb=%d packed=%d %s", flags & 1, flags >> 1 & 1,
+                         random_between(0, 1), types[flags / 4]);
+    }
+}
+
+GPU_TEST(gemm_blocks_take_many_tiles) {
+    check_case("gemm m=52000 n=8 k=136 tb=1 bias=1 dtype=f16");
+    check_case("gemm m=200 n=264 k=8 batch=70 tb=1 bias=1 dtype=bf16");
+    check_case("gemm m=136 n=4400 k=8 bias=1 dtype=f16");
+}
+
+GPU_TEST(gemm_deep_sums_are_right) {
+    for (int i = 0; i < TYPES; i++) {
+        check_case("gemm m=70 n=66 k=1096 tb=1 beta=2 bias=1 act=relu %s", types[i]);
+        check_case("gemm m=9 n=21 k=4099 batch=2 residual=1 %s", types[i]);
+    }
+}
+
+GPU_TEST(gemm_of_few_rows_is_right) {
+    for (int i = 0; i < TYPES; i++)
+        for (int m = 1; m <= 4; m += 1 + i % 2) {
+            check_case("gemm m=%d n=37 k=2056 tb=1 bias=1 act=gelu %s", m, types[i]);
+            check_case("gemm m=%d n=136 k=1029 batch=2 residual=1 %s", m, types[i]);
+            check_exact_case("gemm m=%d n=9 k=21 packed=1 %s", m, types[i]);
+        }
+    assert_true(solver_has_run("gemm.few_rows"));
+}
+
+GPU_TEST(gemm_layouts_are_right) {
+    static const char *const layouts[] = {
+        "n=72 a.offset=1 b.offset=3 y.offset=1 bias=1 bias.offset=1",
+        "n=67 y.strides=72x1",
+        "n=72 y.strides=80x1 a.strides=48x1",
+        "n=72 y.strides=1x72 bias=1",
+        "n=72 a.strides=-40x1 b.strides=-72x1 y.strides=-72x1",
+        "n=72 a.strides=0x1 b.strides=1x0",
+        "n=72 batch=2x3 a.shape=2x1x70x40 b.shape=3x40x72 bias.shape=3x1x72",
+        "n=69 batch=2x3 b.shape=2x1x40x69 packed=1"};
+    for (int i = 0; i < LENGTH(layouts); i++)
+        for (int type = 0; type < TYPES; type++)
+            check_case("gemm m=70 k=40 %s %s", layouts[i], types[type]);
+}
+
+GPU_TEST(gemm_epilogues_are_right) {
+    static const char *const epilogues[] = {
+        "alpha=1.5 bias=1 act=clamp",
+        "act=leaky_relu",
+        "act=sigmoid",
+        "act=tanh",
+        "act=silu scale=1",
+        "act=hard_swish",
+        "act=gelu bias=1",
+        "act=gelu_tanh bias=1",
+        "beta=-2 scale=1 bias=1 residual=1 act=relu",
+        "residual=1 residual.inplace=1 act=relu",
+        "residual=1 residual_mode=add_after act=relu",
+        "residual=1 residual_mode=mul_after act=silu",
+        "bias.shape=70x1 scale.shape=() residual.shape=72",
+        "bias=1 bias.dtype=f32 y.dtype=f32 beta=1 act=gelu_tanh",
+        "residual=1 residual.dtype=f16 y.dtype=bf16",
+        "alpha=0 bias=1 beta=2"};
+    for (int i = 0; i < LENGTH(epilogues); i++)
+        for (int type = i % 2; type < TYPES; type += 2)
+            check_case("gemm m=70 n=72 k=%d tb=1 %s %s", type < 2 ? 264 : 24, epilogues[i],
+                       types[type]);
+}
+
+GPU_TEST(conv_windows_are_right) {
+    static const char *const windows[] = {"in=9x11 kernel=3 pad=1",
+                                          "in=13x12 kernel=3 stride=2 pad=1",
+                                          "in=14x13 kernel=1 stride=2",
+                                          "in=9x8 kernel=1",
+                                          "in=11x9 kernel=2x3 dilation=3x2 pad=0x4 pad_after=2x1",
+                                          "in=9x10 kernel=2 pad=-1x3 stride=1x3",
+                                          "in=70 kernel=5 pad=2",
+                                          "in=300 kernel=2 dilation=260",
+                                          "in=40 kernel=2 stride=9",
+                                          "in=4x5x6 kernel=3x2x2 stride=1x2x1 pad=1"};
+    for (int i = 0; i < LENGTH(windows); i++)
+        for (int type = i % 2; type < TYPES; type += 2)
+            check_case("conv n=2 c=%d k=72 %s bias=1 act=relu packed=%d %s", type < 2 ? 72 : 20,
+                       windows[i], random_between(0, 1), types[type]);
+    assert_true(solver_has_run("conv.mma") && solver_has_run("conv.fma"));
+    assert_ran_on_hopper("conv.wgmma");
+}
+
+GPU_TEST(conv_layouts_are_right) {
+    static const char *const layouts[] = {
+        "c=19 k=21 kernel=3 pad=1",
+        "c=16 k=24 kernel=3 pad=1 layout=nchw residual=1",
+        "c=16 k=24 kernel=1 layout=nchw",
+        "c=128 k=48 kernel=2 groups=2 scale=1 bias=1",
+        "c=36 k=30 kernel=3 groups=3 bias=1 beta=1",
+        "c=16 k=24 kernel=3 x.offset=1 w.offset=1 y.offset=1",
+        "c=16 k=64 kernel=3 pad=1 residual=1 act=relu reproducible=1",
+        "c=16 k=24 kernel=3 alpha=0 bias=1"};
+    for (int i = 0; i < LENGTH(layouts); i++)
+        for (int type = 0; type < TYPES; type++)
+            check_case("conv n=2 in=7x9 %s packed=%d %s", layouts[i], (i + type) % 2, types[type]);
+}
+
+GPU_TEST(conv_transposed_is_right) {
+    static const char *const windows[] = {"in=5x6 kernel=3 pad=1",
+                                          "in=5x6 kernel=4 stride=2 pad=1",
+                                          "in=5x6 kernel=2 stride=2 layout=nchw",
+                                          "in=5x6 kernel=3 stride=2 pad=1 output_pad=1 residual=1",
+                                          "in=9 kernel=2 stride=3 groups=2",
+                                          "in=9 kernel=2 stride=3 pad=2 layout=nchw",
+                                          "in=9 kernel=5 stride=4 dilation=2 pad=3",
+                                          "in=2x3x4 kernel=3 stride=2x1x3"};
+    for (int i = 0; i < LENGTH(windows); i++)
+        for (int type = i % 2; type < TYPES; type += 2)
+            check_case("conv n=2 c=16 k=24 transposed=1 bias=1 %s packed=%d %s", windows[i],
+                       random_between(0, 1), types[type]);
+}
+
+GPU_TEST(conv_first_layers_are_right) {
+    static const char *const layers[] = {"c=3 k=64 in=37x41 kernel=7 stride=2 pad=3",
+                                         "c=3 k=72 in=19x20 kernel=3 pad=1 residual=1",
+                                         "c=3 k=10 in=50x70 kernel=11 stride=4 pad=2 layout=nchw",
+                                         "c=1 k=16 in=18x17 kernel=5x2 pad=6x0",
+                                         "c=4 k=16 in=90 kernel=16 stride=3",
+                                         "c=2 k=8 in=280x290 kernel=2"};
+    for (int i = 0; i < LENGTH(layers); i++)
+        check_case("conv n=2 %s bias=1 act=relu %s", layers[i], types[i % 2]);
+    assert_true(solver_has_run("conv.first_layer"));
+}
+
+/* A zero weight that pads a filter must not meet a pixel beside the window. */
+GPU_TEST(conv_keeps_nan_within_its_windows) {
+    static const char *const layers[] = {"c=3 k=8 stride=2", "c=12 k=8", "c=80 k=16 groups=2"};
+    for (int i = 0; i < LENGTH(layers); i++) {
+        workload w;
+        make_workload(&w, "conv in=12x12 kernel=3 pad=1 %s dtype=f16", layers[i]);
+        const ops_tensor *x = tensor_named(&w.before, "x");
+        set_element(x, 4 * 12 + 4, NAN);
+        set_element(x, ops_tensor_elements(x) / 2 + 4, NAN);
+        MUST(workload_load(&w));
+        judge_each_solver(&w, false);
+        workload_destroy(&w);
+    }
+}
