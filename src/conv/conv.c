@@ -1,6 +1,7 @@
 /* Convolution's public entry and description. */
 #include "conv/conv.h"
 
+#include "core/arguments.h"
 #include "core/context.h"
 #include "core/run.h"
 
@@ -17,25 +18,17 @@ static const operand_def operands[PRODUCT_OPERANDS] = {
     EPILOGUE_OPERANDS(ops_conv_args),
 };
 
-static ops_status check_range(const char *name, int axis, int64_t value, int64_t low,
-                              int64_t high) {
-    if (value < low || value > high)
-        return INVALID("%s[%d] (%" PRId64 ") must be from %" PRId64 " to %" PRId64, name, axis,
-                       value, low, high);
-    return OPS_OK;
-}
-
 ops_status conv_output_size(const ops_conv_args *args, int axis, int64_t in, int64_t taps,
                             int64_t *out) {
     int64_t stride = args->stride[axis], dilation = args->dilation[axis];
-    TRY(check_range("kernel", axis, taps, 1, MAX_STEP));
-    TRY(check_range("in", axis, in, 0, args->transposed ? MAX_STEP : MAX_EXTENT));
-    TRY(check_range("stride", axis, stride, 1, MAX_STEP));
-    TRY(check_range("dilation", axis, dilation, 1, MAX_STEP));
-    TRY(check_range("pad_before", axis, args->pad_before[axis], -MAX_STEP, MAX_STEP));
-    TRY(check_range("pad_after", axis, args->pad_after[axis], -MAX_STEP, MAX_STEP));
-    TRY(check_range("output_pad", axis, args->output_pad[axis], 0,
-                    args->transposed ? max64(stride, dilation) - 1 : 0));
+    TRY(check_axis_value("kernel", axis, taps, 1, MAX_STEP));
+    TRY(check_axis_value("in", axis, in, 0, args->transposed ? MAX_STEP : MAX_EXTENT));
+    TRY(check_axis_value("stride", axis, stride, 1, MAX_STEP));
+    TRY(check_axis_value("dilation", axis, dilation, 1, MAX_STEP));
+    TRY(check_axis_value("pad_before", axis, args->pad_before[axis], -MAX_STEP, MAX_STEP));
+    TRY(check_axis_value("pad_after", axis, args->pad_after[axis], -MAX_STEP, MAX_STEP));
+    TRY(check_axis_value("output_pad", axis, args->output_pad[axis], 0,
+                         args->transposed ? max64(stride, dilation) - 1 : 0));
     int64_t span = (taps - 1) * dilation + 1, pads = args->pad_before[axis] + args->pad_after[axis];
     if (args->transposed) {
         *out = (in - 1) * stride + span - pads + args->output_pad[axis];

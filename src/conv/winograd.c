@@ -127,11 +127,13 @@ static void multiply_points(const worker *w, range filters, int64_t next) {
                         .run_count = 1,
                         .runs = &(run){0, 0, g->depth},
                         .sums = w->products.data,
-                        .sums_row = w->chunk};
+                        .sums_row = w->chunk,
+                        .next_row = g->panel_width,
+                        .next_panel = g->panel_width * g->depth};
     for (int point = 1; point <= g->points; point++) {
         const float *following =
             point < g->points ? weights_at(w, point, filters.first) : weights_at(w, 0, next);
-        block.prefetch_offset = following - block.b;
+        block.next_b = following;
         SIMD_PICK(tile_kernels, w->launch->machine)->multiply(&block);
         block.a.data += w->inputs.stride, block.sums += w->products.stride, block.b = following;
     }

@@ -36,7 +36,9 @@ typedef struct team {
     const launch *launch;
     task_fn task;
     const void *state;
-    int share_count;
+    int64_t count;
+    int workers;
+    int share_count; /* 0 if there is nothing to balance */
     share shares[MAX_SHARES];
 } team;
 
@@ -54,8 +56,8 @@ static void work(void *state, int worker) {
         slot = alloca((size_t)bytes + CACHE_LINE);
         slot += -(uintptr_t)slot % CACHE_LINE;
     }
-    if (t->share_count == 1) {
-        for (int64_t task = 0; task < t->shares[0].end; task++)
+    if (t->share_count == 0) {
+        for (int64_t task = worker; task < t->count; task += t->workers)
             t->task(t->state, task, slot);
         return;
     }
@@ -74,7 +76,8 @@ void parallel_run(const launch *l, int64_t count, task_fn task, const void *stat
     int workers = forked ? 1 : (int)clamp64(count, 1, l->config->workers);
     team t;
     t.launch = l, t.task = task, t.state = state;
-    t.share_count = (int)min64(workers, MAX_SHARES);
+    t.count = count, t.workers = workers;
+    t.share_count = workers == 1 || workers == count ? 0 : (int)min64(workers, MAX_SHARES);
     for (int i = 0; i < t.share_count; i++) {
         range part = split_evenly(count, 1, t.share_count, i);
         atomic_init(&t.shares[i].next, part.first);
@@ -88,8 +91,8 @@ void parallel_run(const launch *l, int64_t count, task_fn task, const void *stat
     } else {
         /* Always the whole team: libgomp ends and restarts threads whenever its size changes. */
 #pragma omp parallel num_threads(l->context->machine.threads)
-        if (omp_get_thread_num() < workers)
-            work(&t, omp_get_thread_num());
+        for (int worker = omp_get_thread_num(); worker < workers; worker += omp_get_num_threads())
+            work(&t, worker);
     }
 }
 

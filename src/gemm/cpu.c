@@ -16,10 +16,17 @@ gemm_view view_of(const gemm_problem *p, void *const *data, int64_t batch, bool 
     return v;
 }
 
+bool has_contiguous_outputs(const gemm_problem *p, bool swap) {
+    const gemm_strides *s = p->strides, *bias = &s[PRODUCT_BIAS];
+    const ops_dtype *present = p->epilogue.dtype;
+    return (swap ? s[PRODUCT_Y].row : s[PRODUCT_Y].col) == 1 &&
+           (!present[PRODUCT_RESIDUAL] ||
+            (swap ? s[PRODUCT_RESIDUAL].row : s[PRODUCT_RESIDUAL].col) == 1) &&
+           (!present[PRODUCT_BIAS] || (bias->col == !swap && bias->row == swap));
+}
+
 product_shape shape_of(const gemm_problem *p, bool swap) {
     gemm_view v = view_of(p, NULL, 0, swap);
-    const matrix *bias = &v.operand[PRODUCT_BIAS];
-    const ops_dtype *present = p->epilogue.dtype;
     return (product_shape){
         .m = v.m,
         .n = v.n,
@@ -34,9 +41,7 @@ product_shape shape_of(const gemm_problem *p, bool swap) {
         .b_row = v.operand[PRODUCT_W].row,
         .b_col = v.operand[PRODUCT_W].col,
         .epilogue = &p->epilogue,
-        .contiguous_y = v.operand[PRODUCT_Y].col == 1 &&
-                        (!present[PRODUCT_RESIDUAL] || v.operand[PRODUCT_RESIDUAL].col == 1) &&
-                        (!present[PRODUCT_BIAS] || (bias->col == 1 && bias->row == 0)),
+        .contiguous_y = has_contiguous_outputs(p, swap),
     };
 }
 

@@ -18,6 +18,9 @@ typedef struct gemm_view {
 /* Without `data`, the view has only sizes and strides. */
 gemm_view view_of(const gemm_problem *p, void *const *data, int64_t batch, bool swap);
 
+/* Whether y and the residual have contiguous rows, and the bias is one such row. */
+bool has_contiguous_outputs(const gemm_problem *p, bool swap);
+
 product_shape shape_of(const gemm_problem *p, bool swap);
 
 /* Whether the swapped problem is worth proposing as well. */

@@ -2,7 +2,7 @@
 
 #include "core/parallel.h"
 
-/* Rows go through the kernel and the epilogue in chunks, so that their sums are still in cache. A
+/* Rows that are copied before the kernel, or finished after it, go in chunks that stay in cache. A
  * multiple of every tile height and vector length; the last chunk takes up to half as many more. */
 enum { CHUNK_ROWS = 48, LONGEST_CHUNK = CHUNK_ROWS * 3 / 2 };
 
@@ -114,16 +114,22 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .resume = p->resume,
                         .a_is_far = !p->knob[KNOB_COPY_A] && p->rows > CHUNK_ROWS};
     s->count = 0;
+    /* What follows is the next stretch of these columns, or else the next task's columns. */
+    const run *final = &p->runs[p->run_count - 1];
+    const float *next_stretch = p->b.data + final->b_offset + final->length * p->b.row;
+    block.next_row = p->b.row;
     if (p->knob[KNOB_B_SOURCE] == B_PACKED) {
-        /* What follows is the next stretch of these panels, or else the next task's panels. */
-        const run *final = &p->runs[p->run_count - 1];
-        block.prefetch_offset =
-            last ? ceil_div(p->cols, width) * p->b.col : final->b_offset + final->length * width;
+        block.next_panel = p->b.col;
+        if (!last || p->knob[KNOB_COL_PARTS] > 1 || p->resume)
+            block.next_b = last ? p->b.data + ceil_div(p->cols, width) * p->b.col : next_stretch;
     } else if (p->knob[KNOB_B_SOURCE] == B_IN_PLACE) {
         block.b_panel = width;
         block.cols &= -p->machine->lanes;
     } else if (p->knob[KNOB_B_SOURCE] == B_PACK_NOW) {
         block.cols = 0;
+        block.next_panel = width;
+        if (p->b.col == 1 && (!last || p->knob[KNOB_COL_PARTS] > 1))
+            block.next_b = last ? p->b.data + p->cols : next_stretch;
     }
     if (block.cols > 0)
         s->blocks[s->count++] = block;
@@ -137,12 +143,13 @@ static void multiply_stretch(product *p, bool last) {
     float *packed = take_from_slot(&slot, packed_b_bytes(p->machine, p->knob, p->cols));
     float *sums = p->raw ? p->raw : (float *)slot;
     bool stores = last && !p->raw, in_registers = stores && output_is_simple(&p->out);
+    bool in_chunks = p->knob[KNOB_COPY_A] || (stores && !in_registers);
     stretch s;
     prepare_b(p, last, packed, &s);
 
     for (range rows = {0, 0}; (rows.first += rows.count) < p->rows;) {
         int64_t left = p->rows - rows.first, copied_at[LONGEST_CHUNK];
-        rows.count = left <= LONGEST_CHUNK ? left : CHUNK_ROWS;
+        rows.count = left <= LONGEST_CHUNK || !in_chunks ? left : CHUNK_ROWS;
         row_list a = {p->a.data, p->a.at + rows.first, p->a.col};
         if (p->knob[KNOB_COPY_A] && p->depth)
             a = copy_a(p, rows, copied, copied_at);
@@ -157,7 +164,7 @@ static void multiply_stretch(product *p, bool last) {
             block->rows = rows.count, block->a = a, block->sums = chunk_sums + col;
             block->out = in_registers ? &out : NULL;
             SIMD_PICK(tile_kernels, p->machine)->multiply(block);
-            block->prefetch_offset = 0; /* the first chunk has done it */
+            block->next_b = NULL; /* the first chunk has done it */
         }
         if (stores && !in_registers) {
             output_block out = output_at(&p->out, rows.first, 0);

@@ -14,7 +14,8 @@ enum {
     SHORTEST_PART = 24,   /* rows; the B that a task loads should serve a few tiles */
     LONGEST_PART = 1536,  /* rows; packing B is negligible beside so many */
     MAX_SUMS = 512 << 10, /* of one task: 2 MiB */
-    TASK_CYCLES = 250,
+    L1_DEPTH = 512,       /* beyond this, a panel of B pushes a strip of A out of L1 */
+    TASK_CYCLES = 500,
     ROW_CYCLES = 3, /* to list a row */
     RUN_CYCLES = 8, /* for a tile to begin a run */
 };
@@ -27,7 +28,7 @@ static bool crowds_cache(int64_t stride) {
 static double cost_of_a(const machine *m, const product_shape *s, const int64_t *knob,
                         double elements, double tile_time) {
     double from_afar = (double)s->m * (double)s->k * 4 / s->a_reuse > (double)m->l2_bytes / 2
-                           ? STREAMED / s->a_reuse
+                           ? 2 * STREAMED / s->a_reuse
                            : 0;
     /* Short stretches of long rows each begin with a miss. */
     if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
@@ -87,6 +88,8 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     double depth = s->work * (double)s->k / (double)stretches, sums = (double)(rows * cols);
     double tiles = (double)(ceil_div(rows, height) * ceil_div(cols, (int64_t)vectors * m->lanes));
     double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
+    if (depth > L1_DEPTH)
+        tile_time *= 1.01;
     double cycles = TASK_CYCLES + extra.cycles + ROW_CYCLES * (double)rows + tile_time +
                     tiles * (double)(s->runs - 1) * RUN_CYCLES +
                     cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
@@ -104,7 +107,9 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
 
     /* The first part is the largest; where there are many, the mean counts. */
     int64_t parts = knob[KNOB_ROW_PARTS] * knob[KNOB_COL_PARTS];
-    double mean_share = (double)s->m * (double)s->n / (double)parts / sums;
+    double mean_share = (double)s->m / (double)rows / (double)parts *
+                        strip_cycles(m, height, s->n, vectors, depth) /
+                        strip_cycles(m, height, cols, vectors, depth);
     double rounds = (double)ceil_div(parts * s->count, m->threads);
     cycles *= m->threads == 1 ? mean_share : mean_share + (1 - mean_share) / rounds;
     double extra_seconds = c.seconds;

@@ -1,4 +1,5 @@
 /* GEMM without packing, for a B so small or so narrow that its panels stay in cache as they lie. */
+#include "core/parallel.h"
 #include "gemm/cpu.h"
 
 static bool fits(const request *r, const product_shape *s) {
@@ -25,4 +26,48 @@ static void propose(const request *r, offers *to) {
     }
 }
 
-const solver gemm_small = {"gemm.small", refuse, propose, run_blocks};
+enum { FEW_ROWS = 64 };
+
+/* A tiny product takes about as long as the general loops' bookkeeping, so where one call of the
+ * kernel does a whole matrix, it is called directly. */
+static void run_whole_matrix(const void *state, int64_t batch, void *slot) {
+    (void)slot;
+    const launch *l = state;
+    const gemm_problem *p = l->problem;
+    gemm_view v = view_of(p, l->data, batch, false);
+    matrix a = v.operand[PRODUCT_X], b = v.operand[PRODUCT_W];
+    int64_t a_at[FEW_ROWS], y_at[FEW_ROWS], residual_at[FEW_ROWS];
+    for (int64_t i = 0; i < v.m; i++)
+        a_at[i] = i * a.row;
+    output_block out;
+    out.y.at = y_at, out.residual.at = residual_at;
+    aim_output(&out, l, &v, (range){0, v.m}, (range){0, v.n});
+    int vectors = (int)l->config->knob[KNOB_VECTORS];
+    SIMD_PICK(tile_kernels, l->machine)
+        ->multiply(&(tile_block){v.m,
+                                 v.n,
+                                 {a.data, a_at, a.col},
+                                 b.data,
+                                 b.row,
+                                 (int64_t)vectors * l->machine->lanes,
+                                 vectors,
+                                 1,
+                                 &(run){0, 0, v.k},
+                                 .out = &out});
+}
+
+static ops_status run_small(const launch *l) {
+    const gemm_problem *p = l->problem;
+    const int64_t *knob = l->config->knob;
+    if (l->config->tasks > p->batches || knob[KNOB_SWAP] || knob[KNOB_COPY_A] || p->m > FEW_ROWS ||
+        p->k == 0 || p->k > knob[KNOB_DEPTH] || p->n & (l->machine->lanes - 1) ||
+        !has_contiguous_outputs(p, false) || !epilogue_is_simple(&p->epilogue))
+        return run_blocks(l);
+    if (p->batches == 1)
+        run_whole_matrix(l, 0, NULL);
+    else
+        parallel_run(l, p->batches, run_whole_matrix, l);
+    return OPS_OK;
+}
+
+const solver gemm_small = {"gemm.small", refuse, propose, run_small};

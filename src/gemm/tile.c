@@ -11,21 +11,20 @@ static double one_tile(int64_t rows, int64_t vectors, double depth) {
     return vectors ? depth * step + entry + per_sum * products : 0;
 }
 
-static double one_strip(int64_t rows, int64_t all_vectors, int vectors, double depth) {
-    const double entry = 12;
-    int64_t whole_panels = all_vectors / vectors;
-    return entry + (double)whole_panels * one_tile(rows, vectors, depth) +
-           one_tile(rows, all_vectors % vectors, depth);
+double strip_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth) {
+    const double ragged_edge = 120;
+    int64_t all_vectors = ceil_div(cols, m->lanes), whole_panels = all_vectors / vectors;
+    return (double)whole_panels * one_tile(rows, vectors, depth) +
+           one_tile(rows, all_vectors % vectors, depth) + (cols % m->lanes ? ragged_edge : 0);
 }
 
 double tile_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth) {
-    const double entry = 50, ragged_edge = 120;
-    int64_t all_vectors = ceil_div(cols, m->lanes);
+    const double entry = 60, per_strip = 12;
     int64_t strips = ceil_div(rows, TILE_ROWS(m->registers, vectors));
     int64_t height = rows / strips, taller = rows % strips;
-    return entry + (double)taller * one_strip(height + 1, all_vectors, vectors, depth) +
-           (double)(strips - taller) * one_strip(height, all_vectors, vectors, depth) +
-           (cols % m->lanes ? (double)strips * ragged_edge : 0);
+    return entry + (double)strips * per_strip +
+           (double)taller * strip_cycles(m, height + 1, cols, vectors, depth) +
+           (double)(strips - taller) * strip_cycles(m, height, cols, vectors, depth);
 }
 
 widths panel_widths(const machine *m, int64_t cols) {

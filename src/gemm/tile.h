@@ -37,8 +37,10 @@ typedef struct tile_block {
     bool resume;             /* adds what `sums` holds */
     const output_block *out; /* a simple one that takes the result; if null, `sums` takes it */
 
-    /* While it works on a panel, it prefetches as many rows of B from so far beyond that panel. */
-    int64_t prefetch_offset;
+    /* The B that will be needed next, which it prefetches meanwhile: as many rows and panels, with
+     * these strides. Null for none. */
+    const float *next_b;
+    int64_t next_row, next_panel;
     bool a_is_far; /* A is not in L2, and worth prefetching too */
 } tile_block;
 
@@ -47,7 +49,9 @@ typedef struct tile_kernels {
 } tile_kernels;
 SIMD_DECLARE(tile_kernels, tile_kernels);
 
-/* The cycles that multiply() takes when its operands are in cache. */
+/* The cycles that one row of tiles, and a whole multiply(), take when their operands are in cache.
+ */
+double strip_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth);
 double tile_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth);
 
 /* The panel widths, in vectors, that are worth trying for a matrix of so many columns. */

@@ -36,8 +36,9 @@ typedef struct tiles {
     int64_t col, col_end;
     const float *panel;
     ending ending;
-    /* Each strip prefetches its share of B's next block, one request for every two steps. */
-    int64_t prefetch_offset, prefetch_step, prefetch_share;
+    /* Each strip prefetches its share of the next B, one request for every two steps. */
+    const float *ahead;
+    int64_t ahead_step, ahead_panel, ahead_share, sharing_strips;
     int64_t lines_of_a; /* that each tile prefetches of each row */
 } tiles;
 
@@ -54,9 +55,8 @@ SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const float *const 
 /* `dense`: both A's elements and the panel's rows follow one another. */
 SIMD_INLINE void accumulate(int rows, int vectors, bool dense, tile_sums sums,
                             const tile_block *block, const float *const *a, const float *panel,
-                            const tiles *t) {
+                            const float *ahead, const tiles *t) {
     const int64_t width = vectors * LANES;
-    const float *ahead = panel + t->prefetch_offset;
     const run *r = block->runs, *last = r + block->run_count - 1;
     do {
         const float *b = panel + r->b_offset;
@@ -69,8 +69,8 @@ SIMD_INLINE void accumulate(int rows, int vectors, bool dense, tile_sums sums,
         int64_t end = at + r->length - (STEPS_AT_ONCE - 1);
         for (; at < end; at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width) {
             __builtin_prefetch(ahead, 0, 2);
-            __builtin_prefetch(ahead + t->prefetch_step, 0, 2);
-            ahead += 2 * t->prefetch_step;
+            __builtin_prefetch(ahead + t->ahead_step, 0, 2);
+            ahead += 2 * t->ahead_step;
             UNROLLED_FOR (i, STEPS_AT_ONCE)
                 step(rows, vectors, sums, a, at + i, b + i * width);
             OPAQUE(at), OPAQUE(b), OPAQUE(ahead);
@@ -173,7 +173,7 @@ SIMD_INLINE void prefetch_next_strip(int rows, const float *const *a, const tile
 SIMD_INLINE void multiply_tiles(int rows, int vectors, bool dense, const tile_block *block,
                                 tiles *t) {
     for (int64_t strips = t->strips; strips > 0; strips--) {
-        const float *a[MAX_TILE_ROWS], *panel = t->panel;
+        const float *a[MAX_TILE_ROWS], *panel = t->panel, *ahead = t->ahead;
         UNROLLED_FOR (r, MAX_TILE_ROWS)
             if (r < rows)
                 a[r] = block->a.data + block->a.at[t->row + r];
@@ -183,12 +183,14 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, bool dense, const tile_bl
             tile_sums sums;
             EACH_SUM (r, v)
                 sums[r][v] = vf_zero();
-            accumulate(rows, vectors, dense, sums, block, a, panel, t);
+            accumulate(rows, vectors, dense, sums, block, a, panel, ahead, t);
             end_tile(rows, vectors, sums, block, t->ending, t->row, col);
-            panel += block->b_panel;
+            panel += block->b_panel, ahead += t->ahead_panel;
         }
         t->row += rows;
-        t->prefetch_offset += t->prefetch_share;
+        t->ahead += t->ahead_share;
+        if (--t->sharing_strips == 0)
+            t->ahead = t->panel, t->ahead_step = t->ahead_panel = t->ahead_share = 0;
     }
 }
 
@@ -219,6 +221,22 @@ static ending ending_of(const output_block *out, bool ragged) {
                : END_OTHER;
 }
 
+/* The strips divide a panel whose rows follow one another evenly. Otherwise each request is for one
+ * row, and two strips cover them all. */
+static void share_prefetching(const tile_block *block, int strips, tiles *t) {
+    t->ahead = t->panel;
+    if (!block->next_b)
+        return;
+    int width = block->vectors * LANES;
+    bool dense = block->next_row == width;
+    t->ahead = block->next_b + (int)t->col / width * block->next_panel;
+    t->ahead_panel = block->next_panel;
+    t->ahead_step = dense ? min64((2 * width + strips - 1) / strips, LINE) : block->next_row;
+    t->sharing_strips = dense ? strips : 2;
+    for (int i = 0; i < block->run_count; i++)
+        t->ahead_share += block->runs[i].length / 2 * t->ahead_step;
+}
+
 /* All rows of the block over some of its panels. Their heights are near-equal: 7 rows are 4 + 3,
  * since a tile of one row would wait on latency. */
 static void multiply_panels(const tile_block *block, int vectors, tiles t) {
@@ -227,12 +245,7 @@ static void multiply_panels(const tile_block *block, int vectors, tiles t) {
     int height = (int)block->rows / strips, taller = (int)block->rows % strips;
     bool dense = block->a.col == 1 && block->b_row == vectors * LANES;
     t.ending = ending_of(block->out, t.col_end > block->cols);
-    if (block->prefetch_offset) {
-        t.prefetch_offset = block->prefetch_offset;
-        t.prefetch_step = min64((2 * vectors * LANES + strips - 1) / strips, LINE);
-        for (int i = 0; i < block->run_count; i++)
-            t.prefetch_share += block->runs[i].length / 2 * t.prefetch_step;
-    }
+    share_prefetching(block, strips, &t);
     if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW && dense)
         t.lines_of_a = ceil_div(block->runs->length * vectors * LANES, (t.col_end - t.col) * LINE);
     if ((t.strips = taller) > 0)
