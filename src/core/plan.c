@@ -34,16 +34,15 @@ static bool extents_meet(const plan *p, const launch *l, int a, int b) {
 }
 
 static ops_status check_overlap(const call *c, const plan *p, const launch *l) {
-    const operand_def *defs = c->op->operands;
-    for (int output = 0; output < c->op->operand_count; output++) {
-        if (defs[output].role == OPS_ROLE_INPUT || !p->extent[output].bytes)
-            continue;
-        for (int other = 0; other < c->op->operand_count; other++)
-            if (other != output && p->extent[other].bytes && extents_meet(p, l, output, other) &&
-                !is_in_place(c, other, output) &&
+    for (unsigned outputs = p->written; outputs; outputs &= outputs - 1) {
+        int output = __builtin_ctz(outputs);
+        for (unsigned others = p->occupied & ~(1U << output); others; others &= others - 1) {
+            int other = __builtin_ctz(others);
+            if (extents_meet(p, l, output, other) && !is_in_place(c, other, output) &&
                 tensors_overlap(operand_of(c, output), operand_of(c, other)))
-                return INVALID("%s is an output, so it must not overlap %s", defs[output].name,
-                               defs[other].name);
+                return INVALID("%s is an output, so it must not overlap %s",
+                               c->op->operands[output].name, c->op->operands[other].name);
+        }
     }
     return OPS_OK;
 }
@@ -82,8 +81,9 @@ ops_status execute(ops_context *context, const call *c, const plan *p) {
         return OPS_OK;
     launch l = launch_of(context, p);
     l.call = c;
-    for (int i = 0; i < c->op->operand_count; i++) {
-        const ops_tensor *tensor = operand_of(c, i);
+    const op_def *op = c->op;
+    for (int i = 0, count = op->operand_count; i < count; i++) {
+        const ops_tensor *tensor = *operand_slot(op, &c->args, i);
         if (!tensor)
             continue;
         l.data[i] = tensor->data;

@@ -10,8 +10,9 @@ typedef struct plan {
     bool nothing_to_do; /* the outputs are empty */
     bool awaits_tuning; /* it was made during graph capture, when nothing can be timed */
     const char *label;  /* for profilers; only in the plan cache, and on a device that has them */
-    size_t repacked_bytes;  /* workspace for weights that are packed on every call */
-    size_t workspace_bytes; /* in all, with room to align it */
+    size_t repacked_bytes;      /* workspace for weights that are packed on every call */
+    size_t workspace_bytes;     /* in all, with room to align it */
+    unsigned occupied, written; /* a bit for each operand with an extent; for outputs only */
     struct {
         size_t before, bytes; /* as ops_tensor_bytes() gives them */
     } extent[OPS_MAX_OPERANDS];

@@ -26,20 +26,24 @@ struct plan_cache {
     entry *sets[PLAN_CACHE_SETS][PLAN_CACHE_WAYS]; /* most recently used first */
 };
 
-/* Fletcher's sums, which cost one cycle a word, where a multiplying hash costs three or more. */
+/* Two words at a time. */
+typedef uint64_t pair __attribute__((vector_size(16), aligned(8), may_alias));
+
+/* Fletcher's sums, which cost one cycle a pair, where a multiplying hash costs three a word. */
 typedef struct checksum {
-    uint64_t plain, weighted;
+    pair plain, weighted;
 } checksum;
 
-static void add_word(checksum *sum, uint64_t word) {
-    sum->plain += word;
+static void add_pair(checksum *sum, pair words) {
+    sum->plain += words;
     sum->weighted += sum->plain;
 }
 
 static uint64_t mix(checksum sum) {
     const uint64_t golden = 0x9e3779b97f4a7c15;
-    uint64_t both = sum.plain * golden + sum.weighted;
-    return (both ^ both >> 32) * golden >> 32;
+    uint64_t all = ((sum.plain[0] * golden + sum.plain[1]) * golden + sum.weighted[0]) * golden +
+                   sum.weighted[1];
+    return (all ^ all >> 32) * golden >> 32;
 }
 
 /* The argument struct with each tensor pointer replaced by the tensor's type, rank and alignment,
@@ -47,23 +51,22 @@ static uint64_t mix(checksum sum) {
 static void make_key(const ops_context *context, const call *c, key *k) {
     const op_def *op = c->op;
     const size_t args_words = op->args_bytes / 8;
-    uint64_t *restrict words = k->words, *end = words + args_words;
+    uint64_t *words = k->words, *end = words + args_words;
     checksum sum = {0};
     memcpy(words, &c->args, op->args_bytes);
-    for (int i = 0; i < op->operand_count; i++) {
-        const ops_tensor *t = operand_of(c, i);
+    for (const operand_def *def = op->operands, *last = def + op->operand_count; def < last;
+         def++) {
+        uint64_t *word = &words[def->offset / 8];
+        const ops_tensor *t = *(const ops_tensor *const *)((const char *)&c->args + def->offset);
         if (!t)
             continue;
         /* The rank is not checked yet. A bad one never gets into the cache. */
-        int rank = (unsigned)t->rank <= OPS_MAX_RANK ? t->rank : 0;
-        words[op->operands[i].offset / 8] = (uint64_t)(uint32_t)t->dtype << 32 |
-                                            (rank == t->rank ? rank : 0xff) << 8 |
-                                            alignment_class(&context->machine, t->data);
-        for (int axis = 0; axis < rank; axis++, end += 2) {
-            uint64_t size = (uint64_t)t->shape[axis], stride = (uint64_t)t->strides[axis];
-            end[0] = size, end[1] = stride;
-            add_word(&sum, (size << 24) + stride);
-        }
+        unsigned rank = (unsigned)t->rank <= OPS_MAX_RANK ? (unsigned)t->rank : 0;
+        *word = (uint64_t)(uint32_t)t->dtype << 32 | (uint64_t)(rank == (unsigned)t->rank) << 16 |
+                rank << 8 | alignment_class(&context->machine, t->data);
+        for (unsigned axis = 0; axis < rank; axis++, end += 2)
+            add_pair(&sum,
+                     *(pair *)end = (pair){(uint64_t)t->shape[axis], (uint64_t)t->strides[axis]});
     }
     if (c->packed) {
         const machine *m = &c->packed->machine;
@@ -73,8 +76,10 @@ static void make_key(const ops_context *context, const call *c, key *k) {
         *end++ = (uint64_t)m->device_index << 32 | m->device << 24 | m->capability << 8 | m->isa;
     }
 #pragma GCC unroll 4
-    for (size_t i = 0; i < args_words; i++)
-        add_word(&sum, words[i]);
+    for (size_t i = 0; i + 1 < args_words; i += 2)
+        add_pair(&sum, (pair){words[i], words[i + 1]});
+    if (args_words % 2)
+        add_pair(&sum, (pair){words[args_words - 1]});
     k->count = (size_t)(end - words);
     k->hash = mix(sum);
 }

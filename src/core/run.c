@@ -21,15 +21,15 @@ static ops_status run(ops_context *context, const call *c) {
 ops_status ops_run(ops_context *context, const void *args) {
     REQUIRE(context);
     call c;
-    TRY(report(context, read_call(args, &c)));
-    return run(context, &c);
+    ops_status status = read_call(args, &c);
+    return status == OPS_OK ? run(context, &c) : report(context, status);
 }
 
 ops_status run_operator(ops_context *context, const op_def *op, const void *args) {
     REQUIRE(context);
     call c;
-    TRY(report(context, read_call_of(op, args, &c)));
-    return run(context, &c);
+    ops_status status = read_call_of(op, args, &c);
+    return status == OPS_OK ? run(context, &c) : report(context, status);
 }
 
 ops_status ops_query(ops_context *context, const void *args, ops_choice *choice) {

@@ -85,7 +85,7 @@ ops_status start_trial(trial *t, ops_context *context, const call *c, plan_purpo
             TRY(make_operand(t, i));
     }
     if (purpose == PLAN_TO_PACK)
-        t->plan.extent[c->op->weights].bytes = 0;
+        t->plan.occupied &= ~(1U << c->op->weights);
     return OPS_OK;
 }
 
