@@ -68,6 +68,7 @@ const op_def act_op = {
     .analyze = analyze,
     .problem_bytes = sizeof(act_problem),
     .refine_operand = refine_operand,
+    .cpu = &act_cpu_solvers,
     .reference = &act_reference,
     .syntax = &act_syntax,
 };

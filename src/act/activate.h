@@ -8,6 +8,10 @@
 typedef struct activate_kernels {
     /* y[i] = act(x[i]); y may be x. */
     void (*activate)(const activation *act, const float *x, float *y, int64_t count);
+    /* The same, with stores that bypass the caches where y's alignment allows. */
+    void (*stream)(const activation *act, const float *x, float *y, int64_t count);
+    /* PReLU with a slope for each element. */
+    void (*prelu)(const float *slopes, const float *x, float *y, int64_t count);
 } activate_kernels;
 SIMD_DECLARE(activate_kernels, activate_kernels);
 

@@ -17,10 +17,36 @@ SIMD_INLINE vf gelu(vf x, bool strict) {
     return vf_mul(x, vf_mul(twice_cdf, vf_set(0.5F)));
 }
 
+SIMD_INLINE vf leak(vf x, vf slope) {
+    return vf_select(vf_less(vf_zero(), x), x, vf_mul(x, slope));
+}
+
+SIMD_INLINE vf elu(vf x, vf alpha, bool strict) {
+    vf negative = vf_min(vf_zero(), x);
+    vf curve = strict ? VF_SLEEF(expm1, u10, negative) : vf_expm1_negative(negative);
+    return vf_select(vf_less(vf_zero(), x), x, vf_mul(alpha, curve));
+}
+
+/* max(x, 0) + log(1 + exp(-beta |x|)) / beta, whose exponential cannot overflow. */
+SIMD_INLINE vf softplus(vf x, float beta, bool strict) {
+    vf z = vf_mul(vf_abs(x), vf_set(-beta));
+    vf bend =
+        strict ? VF_SLEEF(log1p, u10, VF_SLEEF(exp, u10, z)) : vf_log1p_unit(vf_exp_capped(z));
+    return vf_fma(bend, vf_set(1 / beta), vf_max(vf_zero(), x));
+}
+
+/* tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2), and rounds to 1 from x = 10 on. */
+SIMD_INLINE vf mish(vf x, bool strict) {
+    vf capped = vf_min(vf_set(10), x), two = vf_set(2);
+    vf e = strict ? VF_SLEEF(exp, u10, capped) : vf_exp_capped(capped);
+    vf n = vf_mul(e, vf_add(e, two));
+    return vf_mul(x, vf_div(n, vf_add(n, two)));
+}
+
 SIMD_INLINE vf apply(ops_activation kind, bool strict, const activation *act, vf x) {
     vf zero = vf_zero(), one = vf_set(1);
     switch (kind) {
-    case OPS_ACT_LEAKY_RELU: return vf_select(vf_less(zero, x), x, vf_mul(x, vf_set(act->slope)));
+    case OPS_ACT_LEAKY_RELU: return leak(x, vf_set(act->slope));
     case OPS_ACT_SIGMOID: return gated(one, x, strict);
     case OPS_ACT_TANH: return strict ? VF_SLEEF(tanh, u10, x) : vf_tanh(x);
     case OPS_ACT_SILU: return gated(x, x, strict);
@@ -31,45 +57,87 @@ SIMD_INLINE vf apply(ops_activation kind, bool strict, const activation *act, vf
         vf factor = vf_fma(vf_mul(x, x), vf_set(7.135481627e-2F), vf_set(1.595769122F));
         return gated(x, vf_mul(x, factor), strict);
     }
+    case OPS_ACT_ELU: return elu(x, vf_set(act->elu_alpha), strict);
+    case OPS_ACT_HARD_SIGMOID:
+        return vf_clamp(vf_fma(x, vf_set(act->gate_slope), vf_set(act->gate_offset)), zero, one);
+    case OPS_ACT_SOFTPLUS: return softplus(x, act->softplus_beta, strict);
+    case OPS_ACT_MISH: return mish(x, strict);
+    case OPS_ACT_ERF: return strict ? VF_SLEEF(erf, u10, x) : vf_erf(x);
+    case OPS_ACT_EXP: return strict ? VF_SLEEF(exp, u10, x) : vf_exp_full_range(x);
+    case OPS_ACT_LOG: return strict ? VF_SLEEF(log, u10, x) : vf_log(x);
+    case OPS_ACT_SQRT: return vf_sqrt(x);
     default: return vf_clamp(x, vf_set(act->low), vf_set(act->high));
     }
 }
 
-SIMD_INLINE void map(ops_activation kind, bool strict, activation act, const float *x, float *y,
-                     int64_t count) {
+typedef struct span {
+    const float *x;
+    float *y;
+    int64_t count;
+    bool stream;
+} span;
+
+/* Several vectors at a time: a long function is one chain of dependent operations. */
+enum { CHAINS = 4 };
+
+SIMD_INLINE void map(ops_activation kind, bool strict, activation act, span s) {
     int64_t i = 0;
-#pragma GCC unroll 2
-    for (; i <= count - LANES; i += LANES)
-        vf_store(y + i, apply(kind, strict, &act, vf_load(x + i)));
-    if (i < count) {
-        int rest = (int)(count - i);
-        vf_store_n(y + i, apply(kind, strict, &act, vf_load_n(x + i, rest)), rest);
+    for (; !strict && i <= s.count - CHAINS * LANES; i += CHAINS * LANES) {
+        vf y[CHAINS];
+        UNROLLED_FOR (c, CHAINS)
+            y[c] = apply(kind, false, &act, vf_load(s.x + i + c * LANES));
+        UNROLLED_FOR (c, CHAINS)
+            vf_store_or_stream(s.y + i + c * LANES, y[c], s.stream);
     }
+    for (; i < s.count; i += LANES)
+        vf_store_upto(s.y + i, apply(kind, strict, &act, vf_load_upto(s.x + i, s.count - i)),
+                      s.count - i);
 }
 
-static void activate(const activation *act, const float *x, float *y, int64_t count) {
+static void map_any(const activation *act, span s) {
 #define EXACT(kind)                                                                                \
     case kind:                                                                                     \
-        map(kind, false, *act, x, y, count);                                                       \
+        map(kind, false, *act, s);                                                                 \
         break
 #define APPROXIMATE(kind)                                                                          \
-    case kind:                                                                                     \
-        act->strict ? map(kind, true, *act, x, y, count) : map(kind, false, *act, x, y, count);    \
-        break
+    case kind: act->strict ? map(kind, true, *act, s) : map(kind, false, *act, s); break
 
     switch (act->kind) {
+    case OPS_ACT_PRELU: /* with one slope */ EXACT(OPS_ACT_LEAKY_RELU);
     case OPS_ACT_NONE:
     case OPS_ACT_RELU:
         EXACT(OPS_ACT_CLAMP);
-        EXACT(OPS_ACT_LEAKY_RELU);
         EXACT(OPS_ACT_HARD_SWISH);
+        EXACT(OPS_ACT_HARD_SIGMOID);
+        EXACT(OPS_ACT_SQRT);
         APPROXIMATE(OPS_ACT_SIGMOID);
         APPROXIMATE(OPS_ACT_TANH);
         APPROXIMATE(OPS_ACT_SILU);
         APPROXIMATE(OPS_ACT_GELU);
         APPROXIMATE(OPS_ACT_GELU_TANH);
-    default: break;
+        APPROXIMATE(OPS_ACT_ELU);
+        APPROXIMATE(OPS_ACT_SOFTPLUS);
+        APPROXIMATE(OPS_ACT_MISH);
+        APPROXIMATE(OPS_ACT_ERF);
+        APPROXIMATE(OPS_ACT_EXP);
+        APPROXIMATE(OPS_ACT_LOG);
     }
 }
 
-const activate_kernels SIMD_NAME(activate_kernels) = {activate};
+static void activate(const activation *act, const float *x, float *y, int64_t count) {
+    map_any(act, (span){x, y, count, false});
+}
+
+static void stream(const activation *act, const float *x, float *y, int64_t count) {
+    map_any(act, (span){x, y, count, can_stream(y)});
+    stream_fence();
+}
+
+static void prelu(const float *slopes, const float *x, float *y, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        vf_store_upto(y + i,
+                      leak(vf_load_upto(x + i, count - i), vf_load_upto(slopes + i, count - i)),
+                      count - i);
+}
+
+const activate_kernels SIMD_NAME(activate_kernels) = {activate, stream, prelu};

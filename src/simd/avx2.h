@@ -129,4 +129,28 @@ SIMD_INLINE void vf_transpose(vf rows[LANES]) {
     }
 }
 
+SIMD_INLINE vf vf_sqrt(vf x) {
+    return _mm256_sqrt_ps(x);
+}
+
+SIMD_INLINE float vf_max_of(vf x) {
+    __m128 top = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    top = _mm_max_ps(top, _mm_movehl_ps(top, top));
+    return _mm_cvtss_f32(_mm_max_ss(top, _mm_movehdup_ps(top)));
+}
+
+SIMD_INLINE vf vf_evens(vf a, vf b) {
+    return _mm256_castpd_ps(
+        _mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a, b, 0x88)), 0xd8));
+}
+
+SIMD_INLINE void vf_stream(float *to, vf x) {
+    _mm_stream_ps(to, _mm256_castps256_ps128(x));
+    _mm_stream_ps(to + 4, _mm256_extractf128_ps(x, 1));
+}
+
+SIMD_INLINE void stream_fence(void) {
+    _mm_sfence();
+}
+
 #endif

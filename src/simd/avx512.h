@@ -124,4 +124,31 @@ SIMD_INLINE void vf_transpose(vf rows[LANES]) {
     }
 }
 
+SIMD_INLINE vf vf_sqrt(vf x) {
+    return _mm512_sqrt_ps(x);
+}
+
+SIMD_INLINE float vf_max_of(vf x) {
+    UNROLLED_FOR (round, 4) {
+        vi partner = _mm512_xor_si512(vi_load(lane_numbers), _mm512_set1_epi32(8 >> round));
+        x = vf_max(x, vf_permute(x, partner));
+    }
+    return _mm_cvtss_f32(_mm512_castps512_ps128(x));
+}
+
+SIMD_INLINE vf vf_evens(vf a, vf b) {
+    return _mm512_permutex2var_ps(a, _mm512_slli_epi32(vi_load(lane_numbers), 1), b);
+}
+
+SIMD_INLINE void vf_stream(float *to, vf x) {
+    _mm_stream_ps(to, _mm512_castps512_ps128(x));
+    _mm_stream_ps(to + 4, _mm512_extractf32x4_ps(x, 1));
+    _mm_stream_ps(to + 8, _mm512_extractf32x4_ps(x, 2));
+    _mm_stream_ps(to + 12, _mm512_extractf32x4_ps(x, 3));
+}
+
+SIMD_INLINE void stream_fence(void) {
+    _mm_sfence();
+}
+
 #endif

@@ -100,4 +100,23 @@ SIMD_INLINE void vf_transpose(vf rows[LANES]) {
     }
 }
 
+SIMD_INLINE vf vf_sqrt(vf x) {
+    return vsqrtq_f32(x);
+}
+
+SIMD_INLINE float vf_max_of(vf x) {
+    return vmaxvq_f32(x);
+}
+
+SIMD_INLINE vf vf_evens(vf a, vf b) {
+    return vuzp1q_f32(a, b);
+}
+
+/* Arm cores notice a run of whole-line stores by themselves. */
+SIMD_INLINE void vf_stream(float *to, vf x) {
+    vf_store(to, x);
+}
+
+SIMD_INLINE void stream_fence(void) {}
+
 #endif

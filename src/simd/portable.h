@@ -100,4 +100,25 @@ SIMD_INLINE void vf_transpose(vf rows[LANES]) {
         rows[i] = (vf){a[i], b[i], c[i], d[i]};
 }
 
+SIMD_INLINE vf vf_sqrt(vf x) {
+    UNROLLED_FOR (i, LANES)
+        x[i] = __builtin_sqrtf(x[i]);
+    return x;
+}
+
+SIMD_INLINE float vf_max_of(vf x) {
+    x = vf_max(x, (vf){x[2], x[3], x[0], x[1]});
+    return x[0] > x[1] ? x[0] : x[1];
+}
+
+SIMD_INLINE vf vf_evens(vf a, vf b) {
+    return (vf){a[0], a[2], b[0], b[2]};
+}
+
+SIMD_INLINE void vf_stream(float *to, vf x) {
+    vf_store(to, x);
+}
+
+SIMD_INLINE void stream_fence(void) {}
+
 #endif

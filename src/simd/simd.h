@@ -5,13 +5,18 @@
  *   vf, vi, vmask           vectors of f32, of lane numbers, and of truth values
  *   vf_zero, vf_set         constants
  *   vf_load, vf_store       at any alignment
- *   vf_load_n, vf_store_n   the first 0 to LANES lanes, touching no other memory; the rest load as
- * 0 vf_add, vf_sub, vf_mul, vf_div vf_fma(a, b, c)         a * b + c, fused where the hardware can
+ *   vf_load_n, vf_store_n   the first 0 to LANES lanes, touching no other memory; others load as 0
+ *   vf_stream               a store past the caches, to a multiple of 16 bytes
+ *   stream_fence            makes such stores visible to other threads
+ *   vf_add, vf_sub, vf_mul, vf_div, vf_sqrt
+ *   vf_fma(a, b, c)         a * b + c, fused where the hardware can
  *   vf_min, vf_max          NaN if the second argument is NaN; unspecified if only the first is
  *   vf_abs, vf_copysign
  *   vf_less, vf_select      a < b, false for NaN; mask ? a : b
  *   vf_low_bits_as_exponent the f32 whose bits are those of the argument, shifted left by 23
  *   vf_sum                  the sum of the lanes
+ *   vf_max_of               the largest lane; unspecified if one is NaN
+ *   vf_evens(a, b)          the even lanes of a, then those of b
  *   vi_load, vf_permute     lane i of the result is lane index[i] of the argument
  *   vf_transpose            LANES vectors, in place
  *   VF_SLEEF(name, ulps, x) a function of one argument from SLEEF, such as (exp, u10, x)
@@ -45,6 +50,14 @@ static inline vf vf_by_lane(float (*function)(float), vf x) {
     return vf_load(lanes);
 }
 
+/* The bits of a vf, for the compiler's own vector operators. */
+typedef int32_t vbits __attribute__((vector_size(sizeof(vf))));
+
+/* NaN if either argument is. */
+SIMD_INLINE vf vf_max_or_nan(vf a, vf b) {
+    return (vf)((vbits)vf_max(a, b) | (a != a)); /* NOLINT(misc-redundant-expression) */
+}
+
 /* Keeps NaN. */
 SIMD_INLINE vf vf_clamp(vf x, vf low, vf high) {
     return vf_min(high, vf_max(low, x));
@@ -72,6 +85,41 @@ SIMD_INLINE vf vf_gather_upto(const float *from, int64_t step, int64_t count) {
     for (int i = 0; i < LANES && i < count; i++)
         lanes[i] = from[i * step];
     return vf_load(lanes);
+}
+
+SIMD_INLINE void vf_scatter_upto(float *to, int64_t step, vf x, int64_t count) {
+    if (step == 1) {
+        vf_store_upto(to, x, count);
+        return;
+    }
+    float lanes[LANES];
+    vf_store(lanes, x);
+    for (int i = 0; i < LANES && i < count; i++)
+        to[i * step] = lanes[i];
+}
+
+/* The first `count` lanes of x, and `rest` in the others. */
+SIMD_INLINE vf vf_first_upto(vf x, int64_t count, vf rest) {
+    static const float numbers[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return count >= LANES ? x : vf_select(vf_less(vf_load(numbers), vf_set((float)count)), x, rest);
+}
+
+SIMD_INLINE bool can_stream(const float *to) {
+    return (uintptr_t)to % 16 == 0;
+}
+
+SIMD_INLINE void vf_store_or_stream(float *to, vf x, bool stream) {
+    if (stream)
+        vf_stream(to, x);
+    else
+        vf_store(to, x);
+}
+
+/* Fetches a constant count of floats that lie `ahead` bytes past `near`, in or out of bounds. */
+SIMD_INLINE void prefetch_floats(const float *near, int64_t ahead, int count) {
+    uintptr_t address = (uintptr_t)near + (uintptr_t)ahead;
+    for (size_t byte = 0; byte < count * sizeof(float); byte += CACHE_LINE)
+        __builtin_prefetch((const void *)(address + byte)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 #endif

@@ -52,6 +52,7 @@ const op_def softmax_op = {
     .analyze = analyze,
     .problem_bytes = sizeof(softmax_problem),
     .refine_operand = refine_operand,
+    .cpu = &softmax_cpu_solvers,
     .reference = &softmax_reference,
     .syntax = &softmax_syntax,
 };
