@@ -15,9 +15,26 @@ SIMD_INLINE vf from_matrix(matrix m, int64_t i, int64_t j, int64_t count) {
     return vf_gather_upto(matrix_at(m, i, j).data, m.col, count);
 }
 
+static void add_bias(const float *bias, matrix sums, int64_t rows, int64_t cols) {
+    for (int64_t j = 0; j < cols; j += LANES) {
+        vf term = vf_load_upto(bias + j, cols - j);
+        float *at = sums.data + j;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < rows; i++, at += sums.row)
+            vf_store(at, vf_add(vf_load(at), term));
+    }
+}
+
 static void add_terms(output_block out, matrix sums, int64_t rows, int64_t cols) {
     const epilogue e = *out.epilogue;
     bool adds_residual = out.residual.data && e.residual_mode == OPS_RESIDUAL_ADD;
+    bool at_most_bias = e.alpha == 1 && e.beta == 0 && !out.scale.data && !adds_residual;
+    if (at_most_bias && !out.bias.data)
+        return;
+    if (at_most_bias && out.bias.row == 0 && out.bias.col == 1) {
+        add_bias(out.bias.data, sums, rows, cols);
+        return;
+    }
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < cols; j += LANES) {
             float *at = sums.data + i * sums.row + j;
@@ -53,18 +70,35 @@ static void store(row_list y, matrix sums, int64_t rows, int64_t cols) {
     }
 }
 
+/* The activation as the store, into a y whose rows are contiguous. */
+static void activate_into(row_list y, const activation *act, matrix sums, int64_t rows,
+                          int64_t cols) {
+    for (int64_t i = 0, span; i < rows; i += span) {
+        for (span = 1;
+             cols == sums.row && i + span < rows && y.at[i + span] == y.at[i] + span * cols;)
+            span++;
+        SIMD_NAME(activate_kernels)
+            .activate(act, sums.data + i * sums.row, y.data + y.at[i], span * cols);
+    }
+}
+
 static void finish(const output_block *out, float *sums, int64_t stride, int64_t rows,
                    int64_t cols) {
     const epilogue *e = out->epilogue;
+    bool activates = e->act.kind != OPS_ACT_NONE, late = e->residual_mode != OPS_RESIDUAL_ADD;
     int64_t step = max64(SUMS_AT_ONCE / stride, 1);
     for (int64_t i = 0; i < rows; i += step) {
         output_block part = output_at(out, i, 0);
         matrix block = {sums + i * stride, stride, 1};
         int64_t count = min64(step, rows - i);
         add_terms(part, block, count, cols);
-        if (e->act.kind != OPS_ACT_NONE)
+        if (activates && !late && out->y.col == 1) {
+            activate_into(part.y, &e->act, block, count, cols);
+            continue;
+        }
+        if (activates)
             SIMD_NAME(activate_kernels).activate(&e->act, block.data, block.data, count * stride);
-        if (e->residual_mode != OPS_RESIDUAL_ADD)
+        if (late)
             apply_late_residual(part, block, count, cols);
         if (out->y.col == 1)
             store(part.y, block, count, cols);

@@ -12,7 +12,7 @@ static double one_tile(int64_t rows, int64_t vectors, double depth) {
 }
 
 double strip_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth) {
-    const double ragged_edge = 120;
+    const double ragged_edge = 25;
     int64_t all_vectors = ceil_div(cols, m->lanes), whole_panels = all_vectors / vectors;
     return (double)whole_panels * one_tile(rows, vectors, depth) +
            one_tile(rows, all_vectors % vectors, depth) + (cols % m->lanes ? ragged_edge : 0);

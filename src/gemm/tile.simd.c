@@ -95,44 +95,41 @@ SIMD_INLINE void store_bias_relu(int rows, int vectors, tile_sums sums, const ou
     }
 }
 
+/* Only the last vector can lie partly beyond the `cols` columns that are left. */
+#define LANES_OF(v) ((v) < vectors - 1 ? LANES : cols - (v)*LANES)
+
 SIMD_INLINE void store_output(int rows, int vectors, tile_sums sums, const output_block *out,
-                              int64_t row, int64_t col) {
+                              int64_t row, int64_t col, int64_t cols) {
     const epilogue *e = out->epilogue;
     if (e->alpha != 1)
         EACH_SUM (r, v)
             sums[r][v] = vf_mul(sums[r][v], vf_set(e->alpha));
     if (out->bias.data)
-        EACH_SUM (r, v)
-            sums[r][v] = vf_add(sums[r][v], vf_load(out->bias.data + col + v * LANES));
+        UNROLLED_FOR (v, MAX_VECTORS)
+            if (v < vectors) {
+                vf bias = vf_load_upto(out->bias.data + col + v * LANES, LANES_OF(v));
+                UNROLLED_FOR (r, MAX_TILE_ROWS)
+                    if (r < rows)
+                        sums[r][v] = vf_add(sums[r][v], bias);
+            }
     if (out->residual.data || e->beta != 0) {
         const row_list *addend = out->residual.data ? &out->residual : &out->y;
         vf factor = vf_set(out->residual.data ? 1 : e->beta);
         EACH_SUM (r, v) {
-            vf term = vf_load(addend->data + addend->at[row + r] + col + v * LANES);
-            sums[r][v] = vf_fma(factor, term, sums[r][v]);
+            const float *term = addend->data + addend->at[row + r] + col + v * LANES;
+            sums[r][v] = vf_fma(factor, vf_load_upto(term, LANES_OF(v)), sums[r][v]);
         }
     }
     if (e->act.kind != OPS_ACT_NONE)
         EACH_SUM (r, v)
-            sums[r][v] = vf_max(vf_set(e->act.low), sums[r][v]);
-    if (e->act.kind == OPS_ACT_CLAMP)
-        EACH_SUM (r, v)
-            sums[r][v] = vf_min(vf_set(e->act.high), sums[r][v]);
+            sums[r][v] = vf_clamp(sums[r][v], vf_set(e->act.low), vf_set(e->act.high));
     float *y = out->y.data + col, *y_row = y;
     const int64_t *y_at = out->y.at + row;
     EACH_SUM (r, v) {
         if (v == 0)
             y_row = y + y_at[r];
-        vf_store(y_row + v * LANES, sums[r][v]);
+        vf_store_upto(y_row + v * LANES, sums[r][v], LANES_OF(v));
     }
-}
-
-/* The tile at the right edge, whose last vector is not whole. */
-static __attribute__((noinline)) void store_ragged(const tile_block *block, float *sums,
-                                                   int64_t row, int64_t col, int rows) {
-    output_block out = output_at(block->out, row, col);
-    int64_t cols = block->cols - col;
-    SIMD_NAME(output_kernels).finish(&out, sums, round_up(cols, LANES), rows, cols);
 }
 
 SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tile_block *block,
@@ -149,13 +146,8 @@ SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tile_bloc
         float *kept = block->sums + row * stride + col;
         EACH_SUM (r, v)
             vf_store(kept + r * stride + v * LANES, sums[r][v]);
-    } else if (col + vectors * LANES <= block->cols) {
-        store_output(rows, vectors, sums, block->out, row, col);
     } else {
-        float spilled[MAX_TILE_ROWS * MAX_VECTORS * LANES];
-        EACH_SUM (r, v)
-            vf_store(spilled + (r * vectors + v) * LANES, sums[r][v]);
-        store_ragged(block, spilled, row, col, rows);
+        store_output(rows, vectors, sums, block->out, row, col, block->cols - col);
     }
 }
 
