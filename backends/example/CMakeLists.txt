@@ -1,0 +1,1 @@
+ops_add_backend(example example.c)

@@ -1,0 +1,1 @@
+ops_add_backend(wrong wrong.c)

@@ -1,0 +1,38 @@
+/* The data sets, and access to tensors in the order of their logical axes. */
+#ifndef OPS_CHECK_DATA_H
+#define OPS_CHECK_DATA_H
+
+#include "check/job.h"
+
+/* The offset of the element at a row-major position. */
+int64_t offset_at(const ops_tensor *t, int64_t position);
+
+static inline char *address_at(const ops_tensor *t, int64_t position) {
+    return (char *)t->data + offset_at(t, position) * (int64_t)ops_dtype_size(t->dtype);
+}
+
+static inline double element_at(const ops_tensor *t, int64_t position) {
+    return ops_element_get(t->dtype, t->data, offset_at(t, position));
+}
+
+static inline void set_element_at(const ops_tensor *t, int64_t position, double value) {
+    ops_element_set(t->dtype, t->data, offset_at(t, position), value);
+}
+
+static inline ops_kind kind_of(const ops_case *c) {
+    return ((const ops_args *)ops_case_args(c))->kind;
+}
+
+/* Whether it is a GEMM or a convolution. */
+static inline bool is_product(const ops_case *c) {
+    return kind_of(c) == OPS_KIND_GEMM || kind_of(c) == OPS_KIND_CONV;
+}
+
+/* The operand with this name, or null. */
+const ops_operand *find_named(const ops_case *c, const char *name);
+
+/* Fills the inputs of an instance on the host, and poisons its outputs. It fails only for a job's
+ * values that do not fit the case. */
+bool fill_set(instance *self, data_set set, const job *j);
+
+#endif

@@ -1,0 +1,154 @@
+/* Random cases. Half of the sizes are small, since that is where the edges are. */
+#include "check/cases.h"
+#include "check/data.h"
+#include "check/pattern.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* Larger draws are thrown back: many small cases find more than a few large ones. */
+#define MOST_FLOPS 1e7
+#define MOST_BYTES 1e6
+
+/* clang-format off */
+#define TYPE "{||| dtype=f16| dtype=bf16}"
+#define MATH "{|||| math=strict| math=tf32| reproducible=1}"
+#define LAYOUT " layout={nhwc|nchw}"
+#define FUSED "{relu|relu|clamp|leaky_relu|sigmoid|tanh|silu|hard_swish|gelu|gelu_tanh}"
+#define EPILOGUE \
+    "{|{| bias=1}{| act=relu}|{|| alpha={0|-1|0.5|1.7}}{|| beta={1|-0.5|0.3}}{||| scale=1}" \
+    "{| bias=1}{|| residual=1{|| residual_mode={add_after|mul_after}}{|| residual.inplace=1}}" \
+    "{| act=" FUSED "}} packed={0|1}"
+#define IMAGE "{{1..30}x{1..30}|{1..30}x{1..30}|{1..30}x{1..30}|{1..100}|{1..7}x{1..8}x{1..9}}"
+#define WINDOW \
+    " kernel={1|3|3|{1..7}|{1..5}x{1..5}}{|| stride={2|{1..3}|{1..3}x{1..3}}}" \
+    "{| pad={1|{0..3}|{0..2}x{0..2}}}{|||| pad_after={0..3}}{|||| dilation={2..3}}"
+#define CHANNELS \
+    "{c={1..70} k={1..70}|c={8..128..8} k={8..128..8}|c={1..70} k=@ groups=@|" \
+    "c={4..64..4} k={4..64..4} groups={2|4}|c={1..9} groups=@ k={2..36}}"
+#define SHAPE "{{1..3000}|{1..40}x{1..700}|{1..5}x{1..70}x{1..33}|{1..3}x{1..70}x{1..12}x{1..12}}"
+#define PLANES "x{{1..20}x{1..20}|{2..300}|{1..5}x{1..5}x{1..5}}"
+#define IN_PLACE "{||| x.inplace=1}"
+#define NORM "{||| scale=0}{|| residual=1}{|| saved=1}" IN_PLACE TYPE
+#define ANY_TYPE "{f32|f16|bf16|s8|u8|s32|s64|bool}"
+#define SAMPLING \
+    " mode={nearest|linear}{| coordinates={half_pixel|asymmetric|align_corners|" \
+    "pytorch_half_pixel|half_pixel_symmetric} rounding={floor|ceil|half_down|half_up}}" LAYOUT
+
+static const struct {
+    int weight;
+    const char *pattern;
+} families[] = {
+    {8, "gemm m={1..150} n={1..150} k={{1..64}|{1..600}|{8..512..8}|{1..9000}}{||| batch={2..5}}"
+        " ta={0|1} tb={0|1}" EPILOGUE TYPE MATH},
+    {8, "conv n={1..3} " CHANNELS " in=" IMAGE WINDOW
+        "{||||| transposed=1{| output_pad=1}}" LAYOUT EPILOGUE TYPE MATH},
+    {3, "pool mode={max{| indices=1{|| indexing={tensor|column_major}}}|avg count_pad={0|1}}"
+        " n={1..3} c={1..70} in=" IMAGE "{" WINDOW "|" WINDOW " ceil=1| out={1..7}}" LAYOUT TYPE},
+    {3, "act fn={" FUSED "|{prelu|elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt}} shape=" SHAPE
+        IN_PLACE TYPE MATH},
+    {2, "softmax shape=" SHAPE "{| axis={0..2}} log={0|1}" IN_PLACE TYPE MATH},
+    {2, "batchnorm mode={infer|train} shape={1..5}x{1..70}" PLANES "{|| act=" FUSED "}" LAYOUT NORM},
+    {1, "groupnorm shape={1..3}x{{1..40}" PLANES " groups=0|{4..64..4}" PLANES " groups={1|2|4}}"
+        "{|| act=" FUSED "}" LAYOUT NORM},
+    {1, "layernorm shape=" SHAPE "{||| axis={0..2}}{||| shift=0}{||| sum=1}" NORM},
+    {1, "rmsnorm shape=" SHAPE "{||| axis={0..2}}{||| sum=1}" NORM},
+    {3, "attention n={1..2} {heads={1..4}|heads={2..8..2} kv_heads={1|2}} seq={1..140}"
+        "{| kv_seq={1..400}} dim={{1..80}|32|64|128}{||| v_dim={1..80}}"
+        "{| causal={1|bottom_right}}{|| mask={add|bool}}{||| key_lengths=1}{||| lse=1}"
+        " layout={bhsd|bshd}" TYPE},
+    {1, "rotary n={1..2} heads={1..5} seq={1..30} dim={2..130..2}{|| pairs={1..20}}"
+        " interleaved={0|1} positions={0|1} layout={bhsd|bshd}" IN_PLACE TYPE},
+    {1, "copy shape=" SHAPE " from={nchw|nhwc} to={nchw|nhwc} dtype=" ANY_TYPE
+        "{| y.dtype=" ANY_TYPE "}"},
+    {1, "fill shape=" SHAPE " value={0|1|-2.5|0.1|300|inf|nan} dtype=" ANY_TYPE},
+    {1, "gather shape={1..50}x{1..200} indices={{1..40}|{1..4}x{1..9}} axis={0|0|1}" TYPE},
+    {1, "binary fn={add|sub|mul|div|min|max|pow} shape={1..5}x{1..40}x{1..100}"
+        "{| b.shape=@| a.shape=1| a.inplace=1}" TYPE},
+    {1, "reduce fn={sum|mean|min|max|argmin|argmax} shape=" SHAPE " axes={-1|0|1|0x2|2x3}" TYPE},
+    {1, "resize n={1..2} c={1..40} in=" IMAGE " out={{1..40}|{1..40}x{1..40}}" SAMPLING TYPE},
+    {1, "preprocess c={1..4} in={1..60}x{1..60} out={1..40}x{1..40}{| mean0=0.485 deviation0=0.229}"
+        SAMPLING TYPE},
+};
+/* clang-format on */
+
+static bool starts_with_word(const char *line, const char *word, size_t length) {
+    return !strncasecmp(line, word, length) && line[length] == ' ';
+}
+
+bool is_chosen(const options *o, const char *line) {
+    for (const char *name = o->only; name; name = strchr(name, ',') ? strchr(name, ',') + 1 : NULL)
+        if (starts_with_word(line, name, strcspn(name, ",")))
+            return true;
+    return !o->only;
+}
+
+bool check_chosen(const options *o) {
+    for (const char *name = o->only; name;
+         name = strchr(name, ',') ? strchr(name, ',') + 1 : NULL) {
+        char all[LABEL_SIZE] = "";
+        bool known = false;
+        for (int i = 0; i < LENGTH(families); i++) {
+            const char *pattern = families[i].pattern;
+            known |= starts_with_word(pattern, name, strcspn(name, ","));
+            APPEND(all, "%s%.*s", i ? ", " : "", (int)strcspn(pattern, " "), pattern);
+        }
+        if (!known)
+            return FAILED("--only (%.*s) must name some of %s", (int)strcspn(name, ","), name, all);
+    }
+    return true;
+}
+
+static const char *draw_family(const options *o, uint64_t *seed) {
+    const char *drawn = NULL;
+    uint64_t total = 0;
+    for (int i = 0; i < LENGTH(families); i++)
+        if (is_chosen(o, families[i].pattern) &&
+            next_random(seed) % (total += families[i].weight) < (uint64_t)families[i].weight)
+            drawn = families[i].pattern;
+    return drawn;
+}
+
+/* Leaves room between the rows of one tensor, reverses an axis of it, or misaligns it. */
+static void disturb_layout(ops_case *c, uint64_t *seed, char line[OPS_LINE_SIZE]) {
+    enum { PAD, REVERSE, MISALIGN, WAYS = 10 };
+    int count = 1;
+    while (ops_case_operand(c, count))
+        count++;
+    const ops_operand *operand = ops_case_operand(c, (int)(next_random(seed) % (uint64_t)count));
+    ops_tensor *t = operand->tensor;
+    int way = (int)(next_random(seed) % WAYS),
+        axis = t->rank ? (int)(next_random(seed) % t->rank) : 0;
+    for (int other = 0, least = (int)t->strides[axis]; way == PAD && other < t->rank; other++)
+        t->strides[other] *= t->strides[other] >= least ? 2 : 1;
+    t->strides[axis] *= way == REVERSE ? -1 : 1;
+    ops_case_format(c, line);
+    if (way == MISALIGN && operand->same_as < 0)
+        append_text(line, OPS_LINE_SIZE, " %s.offset=1", operand->name);
+}
+
+/* Gives the canonical form of a line that is valid and small. */
+static bool accept(char line[OPS_LINE_SIZE], uint64_t *disturbing_seed) {
+    ops_case *c;
+    if (ops_case_parse(line, &c) != OPS_OK)
+        return false;
+    bool small = ops_case_flops(c) <= MOST_FLOPS && instance_bytes(c) <= MOST_BYTES;
+    ops_case_format(c, line);
+    if (disturbing_seed)
+        disturb_layout(c, disturbing_seed, line);
+    ops_case_destroy(c);
+    return small;
+}
+
+void visit_random(const options *o, int64_t count, uint64_t seed, job_visitor visit, void *state) {
+    for (int64_t i = 0; i < count; i++) {
+        const char *pattern = draw_family(o, &seed);
+        char line[OPS_LINE_SIZE];
+        do
+            expand_pattern(pattern, &(chooser){.seed = &seed}, line);
+        while (!accept(line, &seed) || !accept(line, NULL));
+        job j = job_for(o, line, "");
+        visit(state, &j);
+    }
+}

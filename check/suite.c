@@ -1,0 +1,71 @@
+#include "check/cases.h"
+#include "check/pattern.h"
+
+enum { RANDOM_CASES = 1200, RANDOM_SEED = 20250 };
+
+/* clang-format off */
+#define TYPES " dtype={f32|f16|bf16}"
+#define LAYOUTS " layout={nhwc|nchw}"
+
+static const struct {
+    const char *name, *pattern;
+} groups[] = {
+    {"ResNet-50", "conv {c=3 k=64 in=112x112 kernel=7 stride=2 pad=3|c=64 k=256 in=56x56 kernel=1|"
+                  "c=64 k=64 in=28x28 kernel=3 pad=1|c=128 k=128 in=28x28 kernel=3 stride=2 pad=1|"
+                  "c=256 k=1024 in=14x14 kernel=1 residual=1|c=512 k=512 in=7x7 kernel=3 pad=1}"
+                  " bias=1 act=relu dtype={f32|f16}"},
+    {"ResNet-50", "pool c={64 in=112x112 mode=max kernel=3 stride=2 pad=1|2048 in=7x7 mode=avg out=1}"
+                  TYPES},
+    {"ResNet-50", "batchnorm mode={infer|train} shape=4x64x28x28 act=relu" LAYOUTS TYPES},
+    {"ResNet-50", "gemm m=1 n=1000 k=2048 tb=1 bias=1 packed=1" TYPES},
+    {"MobileNetV2", "conv {c=144 k=144 groups=144 in=56x56 kernel=3 pad=1 stride={1|2}|"
+                    "c=144 k=24 in=56x56 kernel=1} bias=1 act=clamp dtype={f32|f16}"},
+    {"ResNeXt", "conv c=256 k=256 groups=32 in=14x14 kernel=3 pad=1" TYPES},
+    {"U-Net", "conv c=64 k=32 in=16x16 kernel=4 stride=2 pad=1 transposed=1" TYPES},
+    {"U-Net", "groupnorm shape=1x128x32x32 groups=32 act=silu" TYPES},
+    {"U-Net", "resize mode={nearest|linear} c=64 in=20x20 out=40x40" TYPES},
+    {"ViT", "gemm m=50 n=768 k=768 bias=1 act=gelu packed=1" TYPES},
+    {"ViT", "attention heads=3 seq=197 dim=64" TYPES},
+    {"ViT", "{layernorm|softmax|act fn=gelu|binary fn=add} shape=197x768" TYPES},
+    {"ViT", "preprocess in=300x400 out=224x224 mean0=0.485 deviation0=0.229"},
+    {"Llama", "gemm m=4 n=512 k=4096 tb=1" TYPES},
+    {"Llama", "attention heads=8 kv_heads=2 dim=128 {seq=128 causal=1|seq=1 kv_seq=2049}" TYPES},
+    {"Llama", "{rmsnorm shape=16x4096|rotary heads=8 seq=64 dim=128|gather shape=1000x256 indices=64|"
+              "reduce fn={argmax|sum} shape=4x32000|softmax shape=2x32000}" TYPES},
+    {"a million outputs", "gemm m=1024 n=1024 k=8"},
+    {"a long sum", "gemm m=16 n=16 k=65536" TYPES},
+    {"TF32", "{gemm m=65 n=128 k=1024|conv c=32 k=32 in=14x14 kernel=3} math=tf32"},
+
+    {"tile edges", "gemm m={1|5|6|7|13} n={1|15|16|17|33|65} k={1|17} tb={0|1}"},
+    {"tile edges", "gemm m={127..129} n={255..257} k=@ dtype={f32|bf16}"},
+    {"tile edges", "conv c={1|8|17} k={15|16|33} in={3x3|6x7|9x13} kernel={1|3 pad=1}" LAYOUTS},
+    {"tile edges", "conv c={7..65..29} k=@ groups=@ in=9x11 kernel={3 pad=1|5 pad=2} stride={1|2}"},
+    {"tile edges", "pool mode={max|avg} c={1|15|17|65} in=7x9 kernel=3 stride=2 pad=1" LAYOUTS},
+    {"tile edges", "{softmax|layernorm|rmsnorm|reduce fn=sum|reduce fn=max} shape=3x{1|7|8|9|31|33|1025}"},
+    {"tile edges", "attention heads=1 seq={1|63|65} kv_seq={63|64|129} dim=64 causal={0|bottom_right}"
+                   " dtype={f32|f16}"},
+    {"tile edges", "copy shape=2x{7|8|33}x{7|17} to=nhwc y.dtype={f32|f16|s8}"},
+    {"each function", "act fn={relu|clamp|leaky_relu|sigmoid|tanh|silu|hard_swish|gelu|gelu_tanh|prelu|"
+                      "elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt} shape=3x1365" TYPES},
+    {"each function", "gemm m=9 n=35 k=20 bias=1 act={clamp|leaky_relu|sigmoid|tanh|silu|hard_swish|"
+                      "gelu|gelu_tanh}"},
+    {"empty", "{gemm m={0|3} n=5 k=0|gemm m=3 n=0 k=2|conv n=0 c=3 k=5 in=4x4 kernel=3|"
+              "pool mode=max n=0 c=3 in=4x4 kernel=2|{softmax|act fn=relu|layernorm} shape=0x5}"},
+    {"a batch of 65536", "{gemm batch=65536 m=1 n=2 k=2|conv n=65536 c=1 k=2 in=2 kernel=2|"
+                         "pool mode=max n=65536 c=1 in=2 kernel=2|softmax shape=65536x2}"},
+};
+/* clang-format on */
+
+void visit_suite(const options *o, job_visitor visit, void *state) {
+    for (int i = 0; i < LENGTH(groups); i++) {
+        chooser c = {0};
+        do {
+            char line[OPS_LINE_SIZE];
+            expand_pattern(groups[i].pattern, &c, line);
+            job j = job_for(o, line, groups[i].name);
+            visit(state, &j);
+        } while (advance_chooser(&c));
+    }
+    visit_rules(o, visit, state);
+    visit_random(o, RANDOM_CASES, RANDOM_SEED, visit, state);
+}
