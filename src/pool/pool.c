@@ -169,6 +169,7 @@ const op_def pool_op = {
     .operand_count = POOL_OPERANDS,
     .analyze = analyze,
     .problem_bytes = sizeof(pool_problem),
+    .cpu = &pool_cpu_solvers,
     .reference = &pool_reference,
     .syntax = &pool_syntax,
 };
