@@ -9,6 +9,8 @@
 
 enum { MAX_KEY_WORDS = MAX_ARGS_BYTES / 8 + OPS_MAX_OPERANDS * 2 * OPS_MAX_RANK + 4 };
 
+enum { LONGEST_LABEL = 511 };
+
 typedef struct key {
     size_t count;
     uint64_t hash;
@@ -91,6 +93,7 @@ static ops_status make_entry(ops_context *context, const call *c, const key *k, 
     TRY(decide_plan(context, c, PLAN_TO_RUN, &p));
     if (context->device->instruments)
         TRY(ops_format(&c->args, label));
+    label[LONGEST_LABEL] = '\0';
     size_t plan_bytes =
         offsetof(plan, problem) + (size_t)round_up((int64_t)c->op->problem_bytes, 8);
     size_t key_bytes = k->count * 8, label_bytes = strlen(label) + 1;

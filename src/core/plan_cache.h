@@ -4,7 +4,7 @@
 
 #include "core/plan.h"
 
-/* At most SETS * WAYS plans, of under 3 KiB each, are kept. */
+/* At most SETS * WAYS plans, of under 4 KiB each, are kept. */
 enum { PLAN_CACHE_SETS = 256, PLAN_CACHE_WAYS = 4 };
 
 /* The plan stays valid until the next call on the context. */

@@ -149,10 +149,10 @@ TEST(a_bad_line_in_a_file_is_placed) {
 TEST(the_lines_of_all_suites_are_stable) {
     glob_t files;
     case_list list = {0};
-    assert_int_equal(glob(CASES_DIR "/*conv*.txt", 0, NULL, &files), 0);
+    assert_int_equal(glob(CASES_DIR "/*.txt", 0, NULL, &files), 0);
     for (size_t i = 0; i < files.gl_pathc; i++)
         MUST(add_case_argument(&list, files.gl_pathv[i]));
-    assert_true(list.count > 50);
+    assert_true(list.count > 100);
     for (size_t i = 0; i < list.count; i++)
         assert_reads_as(list.cases[i].line, list.cases[i].line);
     free_case_list(&list);

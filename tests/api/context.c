@@ -137,10 +137,10 @@ TEST(a_short_workspace_gives_both_sizes_and_an_exact_one_serves_at_any_address) 
 }
 
 TEST(a_workspace_limit_is_honoured_down_to_zero) {
-    const char *lines[] = {NEEDS_WORKSPACE, NEEDS_WORKSPACE " layout=nchw groups=4",
-                           "conv c=32 k=32 in=20x20 kernel=3 groups=32 packed=0",
-                           "conv c=64 k=64 in=14x14 kernel=3 stride=2 transposed=1",
-                           "gemm m=8 n=8 k=30000"};
+    const char *lines[] = {
+        NEEDS_WORKSPACE, "conv c=32 k=64 in=20x20 kernel=3 packed=0 layout=nchw groups=4",
+        "conv c=32 k=32 in=20x20 kernel=3 groups=32 packed=0",
+        "conv c=64 k=64 in=14x14 kernel=3 stride=2 transposed=1", "gemm m=8 n=8 k=30000"};
     for (int i = 0; i < LENGTH(lines); i++) {
         workload w;
         make_workload(&w, "%s", lines[i]);
