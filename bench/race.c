@@ -132,6 +132,15 @@ static void enter(arena *a, workload *w, int index, contender *c, case_result *r
     conclude(c, r, o);
 }
 
+/* A contender inherits the caches of the one before it, so that must not always be the same one. */
+static void shuffle(int *order, int count, uint64_t seed) {
+    for (int i = 0; i < count; i++) {
+        int other = (int)(next_random(&seed) % (uint64_t)(i + 1));
+        order[i] = order[other];
+        order[other] = i;
+    }
+}
+
 /* The peak is measured in every round, as one more contender would be. */
 static int run_rounds(arena *a, gbench_state *state, contender *all, case_result *result,
                       double *peaks) {
@@ -140,8 +149,10 @@ static int run_rounds(arena *a, gbench_state *state, contender *all, case_result
     bool tf32 = ((const ops_args *)ops_case_args(call))->math == OPS_MATH_TF32;
     int round = 0;
     for (; gbench_next(state); round++) {
+        int order[MAX_CONTENDERS] = {0};
+        shuffle(order, result->contender_count, (uint64_t)round);
         for (int turn = 0; turn < result->contender_count; turn++) {
-            int i = (turn + round) % result->contender_count;
+            int i = order[turn];
             if (result->contenders[i].outcome == OUTCOME_TIMED &&
                 !timer_turn(&all[i].timer, &all[i].seconds[round]))
                 conclude(&all[i], &result->contenders[i], OUTCOME_WRONG);

@@ -8,8 +8,8 @@
 
 /* Short, so that all contenders meet the same spells of a shared machine. */
 #define TURN_SECONDS 2e-3
-/* A call shorter than this is run once before its turn, to undo the other contenders' effect on
- * the caches. */
+/* A call shorter than this has its turn run twice, the first time to undo the other contenders'
+ * effect on the caches: a last-level cache takes several passes to give way. */
 #define REWARM_SECONDS 30e-3
 
 /* A constant without CUDA, so that no call of bench/cuda/ is left to link. */
@@ -66,7 +66,7 @@ bool timer_calibrate(timer *t) {
 bool timer_turn(timer *t, double *seconds) {
     if (ON_GPU(t->context) && t->replay)
         return replay_turn(t, seconds);
-    if (t->cold ? !empty_caches(t->context) : t->calls > 0 && !t->call(t->state))
+    if (t->cold ? !empty_caches(t->context) : t->calls > 0 && !time_calls(t, t->calls + 1, seconds))
         return false;
     return time_calls(t, t->calls ? t->calls : 1, seconds);
 }
