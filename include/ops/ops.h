@@ -2,14 +2,22 @@
 #ifndef OPS_OPS_H
 #define OPS_OPS_H
 
+#include <ops/act.h>
+#include <ops/attention.h>
 #include <ops/backend.h>
 #include <ops/call.h>
 #include <ops/case.h>
 #include <ops/context.h>
 #include <ops/conv.h>
+#include <ops/elementwise.h>
 #include <ops/epilogue.h>
 #include <ops/gemm.h>
 #include <ops/judge.h>
+#include <ops/norm.h>
+#include <ops/pool.h>
+#include <ops/reduce.h>
+#include <ops/resize.h>
+#include <ops/softmax.h>
 #include <ops/status.h>
 #include <ops/tensor.h>
 #include <ops/tuning.h>

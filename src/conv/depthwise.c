@@ -218,6 +218,9 @@ static double kernel_cycles(const machine *m, const conv_problem *p, const block
     double strip = 20 + per_product * SLIDE_PIXELS * (double)(conv_taps(p) * p->channels);
     /* A part of each pixel's channels is a short piece for the prefetcher. */
     double scattered = b->channels.count < all_filters(p) && p->x.channel == 1 ? 100 : 0;
+    /* So is a part of a row, whose inputs are then read twice over. */
+    if (b->pixels.axis[WIDTH].count < min64(width.out, 4 * SLIDE_PIXELS))
+        strip *= 1.2;
     return (double)b->pixels.axis[HEIGHT].count * (60 + strips * (vectors * strip + scattered));
 }
 
@@ -226,7 +229,7 @@ static void offer_block(const request *r, offers *to, config c) {
     const conv_problem *p = r->problem;
     block b = block_of(p, c.knob, 0);
     window w = window_for(p, &b);
-    double pixels = (double)box_size(&b.pixels), bytes = 0, cycles = 300 + kernel_cycles(m, p, &b);
+    double pixels = (double)box_size(&b.pixels), bytes = 0, cycles = 500 + kernel_cycles(m, p, &b);
     double sums = pixels * (double)round_up(b.channels.count, m->lanes);
     double inputs = (double)w.axis[DEPTH].count * (double)w.axis[HEIGHT].count *
                     (double)w.axis[WIDTH].count * (double)b.channels.count;

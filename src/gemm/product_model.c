@@ -133,6 +133,8 @@ static void offer_partitions(const request *r, offers *to, const product_shape *
     /* A stretch of B fills at most L2, unless one strip is all that reads it. */
     int64_t widest = s->m <= MAX_TILE_ROWS ? 8192 : max64(m->l2_bytes / 4 / depth, width);
     int64_t most_cols = ceil_div(s->n, width), most_rows = ceil_div(s->m, SHORTEST_PART);
+    if (most_rows * most_cols * s->count < 2 * m->threads) /* unless that leaves threads idle */
+        most_rows = ceil_div(s->m, TILE_ROWS(m->registers, c.knob[KNOB_VECTORS]));
     int64_t fewest_rows = ceil_div(s->m, LONGEST_PART);
     for (int64_t cols = min64(ceil_div(s->n, widest), most_cols); cols;
          cols = more_parts(cols, most_cols, m->threads))

@@ -4,6 +4,7 @@
 #include "gemm/cpu.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     MOST_ROWS = 2 * SKINNY_ROWS,
@@ -47,7 +48,7 @@ static void offer_parts(const request *r, offers *to, config c) {
         double memory = far ? 0.16 * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
         double per_sum = c.format.layout || by_rows ? 1 : 6;
         c.knob[KNOB_COL_PARTS] = parts;
-        c.slot_bytes = slot_part(v.m * cols * 4) + v.m * min64(v.k, SKINNY_DEPTH) * 4;
+        c.slot_bytes = 2 * slot_part(v.m * cols * 4) + v.m * min64(v.k, SKINNY_DEPTH) * 4;
         schedule(&c, m, parts * p->batches,
                  300 + (double)cols *
                            ((double)v.k * fmax(arithmetic, memory) + per_sum * (double)v.m));
@@ -83,8 +84,7 @@ static void run_part(const void *state, int64_t task, void *memory) {
     char *slot = memory;
     int64_t stride = round_up(cols.count, m->lanes);
     matrix sums = {take_from_slot(&slot, v.m * stride * 4), stride, 1};
-    for (int64_t i = 0; i < v.m * stride; i++)
-        sums.data[i] = 0;
+    matrix later = {take_from_slot(&slot, v.m * stride * 4), stride, 1};
 
     for (int64_t p = 0; p < v.k; p += SKINNY_DEPTH) {
         int64_t depth = min64(SKINNY_DEPTH, v.k - p);
@@ -94,9 +94,14 @@ static void run_part(const void *state, int64_t task, void *memory) {
             SIMD_PICK(copy_kernels, m)->copy(copied, a, v.m, depth);
             a = copied;
         }
+        matrix stretch = p ? later : sums; /* each is summed from zero */
+        memset(stretch.data, 0, (size_t)(v.m * stride) * sizeof(float));
         for (int64_t i = 0; i < v.m; i += SKINNY_ROWS)
             kernel(&(skinny_block){min64(SKINNY_ROWS, v.m - i), cols.count, depth,
-                                   matrix_at(a, i, 0), matrix_at(b, p, 0), matrix_at(sums, i, 0)});
+                                   matrix_at(a, i, 0), matrix_at(b, p, 0),
+                                   matrix_at(stretch, i, 0)});
+        for (int64_t i = 0; p && i < v.m * stride; i++)
+            sums.data[i] += later.data[i];
     }
     int64_t y_at[MOST_ROWS], residual_at[MOST_ROWS];
     output_block out = {.y.at = y_at, .residual.at = residual_at};

@@ -4,7 +4,7 @@
 
 #include "gemm/copy.h"
 
-enum { SKINNY_ROWS = 4, SKINNY_DEPTH = 2048 };
+enum { SKINNY_ROWS = 4, SKINNY_DEPTH = 1024 };
 
 /* sums(i, j) += the sum over p of a(i, p) * b(p, j). The rows of `a` and `sums` are contiguous, and
  * those of `sums` hold whole vectors. */

@@ -30,7 +30,7 @@ static void propose(const request *r, offers *to) {
         product_shape shape = shape_of(p, false);
         shape.k = ceil_div(p->k, splits), shape.count *= splits;
         config base = {.knob = {[KNOB_B_SOURCE] = B_PACK_NOW, [KNOB_SPLITS] = splits},
-                       .seconds = (2000 + 0.4 * (double)(sums * splits)) / CPU_HERTZ,
+                       .seconds = (5000 + 0.8 * (double)(sums * splits)) / CPU_HERTZ,
                        .shared_bytes = sums * splits * 4};
         if (r->constant_weights) {
             base.knob[KNOB_B_SOURCE] = B_PACKED, base.format.layout = &gemm_panels;

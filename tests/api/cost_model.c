@@ -1,0 +1,94 @@
+/* What the CPU's cost models choose for the benchmark suites. Nothing is run. */
+#include "harness/case_list.h"
+#include "tests/support.h"
+
+#include <stdio.h>
+
+typedef void (*choice_check)(const char *line, const ops_choice *choice, int threads);
+
+static ops_choice choose(ops_context *on, const char *line) {
+    ops_case *parsed = parse_case("%s", line);
+    ops_packed *packed = NULL;
+    void *weights = NULL;
+    if (ops_case_wants_packing(parsed)) {
+        ops_tensor *w = ops_case_operand(parsed, 1)->tensor;
+        w->data = weights = test_calloc(ops_tensor_bytes(w, NULL), 1);
+        MUST(succeeded(on, ops_pack(on, ops_case_args(parsed), &packed)));
+        ops_case_set_packed(parsed, packed);
+    }
+    ops_choice choice = ops_choice_defaults();
+    MUST(succeeded(on, ops_query(on, ops_case_args(parsed), &choice)));
+    test_free(weights);
+    ops_packed_destroy(packed);
+    ops_case_destroy(parsed);
+    return choice;
+}
+
+/* The workers of a large pool, one after another. */
+static void run_in_turn(void *pool, int workers, void (*work)(void *, int), void *state) {
+    (void)pool;
+    for (int worker = 0; worker < workers; worker++)
+        work(state, worker);
+}
+
+static void check_suites(int threads, choice_check check) {
+    static const char *const suites[] = {CASES_DIR "/resnet50.txt", CASES_DIR "/mobilenetv2.txt",
+                                         CASES_DIR "/conv-mixed.txt", CASES_DIR "/gemm.txt"};
+    ops_context_options options = test_options();
+    options.threads = threads, options.parallel_for = run_in_turn;
+    ops_context *on;
+    MUST(succeeded(NULL, ops_context_create(&options, &on)));
+    case_list list = {0};
+    for (int i = 0; i < LENGTH(suites); i++)
+        MUST(add_case_argument(&list, suites[i]));
+    for (size_t i = 0; i < list.count; i++) {
+        ops_choice choice = choose(on, list.cases[i].line);
+        check(list.cases[i].line, &choice, threads);
+    }
+    free_case_list(&list);
+    ops_context_destroy(on);
+}
+
+static void check_scratch(const char *line, const ops_choice *choice, int threads) {
+    MUST(choice->workspace_bytes < (size_t)threads * (16 << 20) ||
+         FAILED("%s takes %zu bytes", line, choice->workspace_bytes));
+}
+
+TEST(scratch_stays_under_sixteen_mebibytes_a_thread) {
+    check_suites(1, check_scratch);
+    check_suites(2, check_scratch);
+}
+
+/* Work of some 10 us a thread should keep most threads busy to the end. */
+static void check_balance(const char *line, const ops_choice *choice, int threads) {
+    int64_t rounds = (choice->tasks + threads - 1) / threads;
+    double busy = (double)choice->tasks / (double)(rounds * threads);
+    MUST(choice->estimated_seconds < 10e-6 || busy >= 0.7 ||
+         FAILED("%s has %lld tasks for %d threads", line, (long long)choice->tasks, threads));
+}
+
+TEST(work_splits_into_enough_even_tasks_for_many_cores) {
+    check_suites(16, check_balance);
+    check_suites(64, check_balance);
+}
+
+TEST(scratch_does_not_grow_with_the_batch) {
+    static const char *const layers[] = {"c=128 in=28x28 k=128 kernel=3 pad=1",
+                                         "c=1024 in=14x14 k=256 kernel=1",
+                                         "c=3 in=224x224 k=64 kernel=7 stride=2 layout=nchw"};
+    for (int i = 0; i < LENGTH(layers); i++) {
+        size_t bytes[2];
+        for (int large = 0; large <= 1; large++) {
+            char line[OPS_LINE_SIZE];
+            snprintf(line, sizeof line, "conv n=%d %s", large ? 6400 : 64, layers[i]);
+            bytes[large] = choose(context, line).workspace_bytes;
+        }
+        /* Blocks are near-equal parts of the work, so their size varies a little. */
+        assert_true(bytes[1] <= bytes[0] + bytes[0] / 8);
+    }
+}
+
+TEST(tiny_work_enters_no_parallel_region) {
+    assert_int_equal(choose(context, "gemm m=16 n=16 k=16").workers, 1);
+    assert_int_equal(choose(context, "conv c=4 k=4 in=4x4 kernel=3").workers, 1);
+}
