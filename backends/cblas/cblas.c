@@ -105,6 +105,8 @@ static ops_status prepare(ops_backend_session *session, const void *args, ops_ba
     gemm_plan p = {0};
     if (g->kind != OPS_KIND_GEMM)
         return DECLINE(session, "BLAS has only GEMM");
+    if (g->reproducible)
+        return DECLINE(session, "BLAS does not promise the same bits in every batch");
     if (!describe(g->a, &p.a) || !describe(g->b, &p.b) || !describe(g->y, &p.y) ||
         p.y.trans != NO_TRANS)
         return DECLINE(session, "BLAS needs f32 matrices with a unit stride, and y in rows");

@@ -8,7 +8,9 @@
 enum {
     FEWEST_CHANNELS = 8, /* below this, the transforms cost more than the products that they save */
     MAX_SLOT_BYTES = 12 << 20,
-    MOST_BLOCK_TILES = 192,
+    /* A larger block spreads the reading of the weights over more tiles. Beyond this, that pays
+     * only where the weights dwarf the block. */
+    AMPLE_TILES = 48,
     SHARED_CACHE_BYTES = 12 << 20, /* the weights that can be counted on to stay in L3 */
 };
 
@@ -70,7 +72,7 @@ const char *winograd_refuse(const request *r) {
 
 /* The cycles to move so many bytes through a buffer of which L2 keeps only a part. */
 static double spill_cycles(const machine *m, double bytes, double footprint) {
-    return 0.035 * bytes * fmax(0, 1 - 0.7 * (double)m->l2_bytes / footprint);
+    return 0.06 * bytes * fmax(0, 1 - 0.7 * (double)m->l2_bytes / footprint);
 }
 
 static double task_cycles(const machine *m, const conv_problem *p, const winograd_geometry *g,
@@ -131,7 +133,7 @@ static void offer_blocks(const request *r, offers *to, config c) {
 }
 
 static void offer_partitions(const request *r, offers *to, config c) {
-    static const int64_t block_sizes[] = {MOST_BLOCK_TILES, 96, 48, 30, 18, 12, 6};
+    static const int64_t block_sizes[] = {192, 96, AMPLE_TILES, 30, 18, 12, 6};
     const conv_problem *p = r->problem;
     int64_t threads = r->machine->threads, previous = 0;
     c.knob[KNOB_TILE_PARTS] = 1;
@@ -139,7 +141,7 @@ static void offer_partitions(const request *r, offers *to, config c) {
     for (int i = 0; i < COUNT_OF(block_sizes); i++) {
         int64_t parts = ceil_div(g.tiles, block_sizes[i]);
         parts = parts > threads ? min64(round_up(parts, threads), g.tiles) : parts;
-        if (parts == previous)
+        if (parts == previous || (block_sizes[i] > AMPLE_TILES && block_sizes[i] * 4 > p->filters))
             continue;
         c.knob[KNOB_TILE_PARTS] = previous = parts;
         /* Splitting the filters repeats the input transforms, so it serves only to feed threads. */
