@@ -72,7 +72,7 @@ const char *winograd_refuse(const request *r) {
 
 /* The cycles to move so many bytes through a buffer of which L2 keeps only a part. */
 static double spill_cycles(const machine *m, double bytes, double footprint) {
-    return 0.06 * bytes * fmax(0, 1 - 0.7 * (double)m->l2_bytes / footprint);
+    return 0.035 * bytes * fmax(0, 1 - 0.7 * (double)m->l2_bytes / footprint);
 }
 
 static double task_cycles(const machine *m, const conv_problem *p, const winograd_geometry *g,
@@ -111,7 +111,7 @@ static double task_cycles(const machine *m, const conv_problem *p, const winogra
                            ? 0
                            : point_bytes * (double)filters * (0.08 + 0.25 * from_memory);
     return 600 + transforms + spilling + fmax(multiplying, streaming) +
-           0.2 * fmin(multiplying, streaming);
+           0.35 * fmin(multiplying, streaming);
 }
 
 static void offer_blocks(const request *r, offers *to, config c) {

@@ -7,7 +7,7 @@
 static double one_tile(int64_t rows, int64_t vectors, double depth) {
     const double entry = 18, per_sum = 1.25;
     double products = (double)(rows * vectors), loads = (double)(rows + vectors);
-    double step = fmax(fmax(products / 2, 4), loads / 2) + 0.02 * loads + 0.13 * (double)vectors;
+    double step = fmax(fmax(products / 2, 4), loads / 2) + 0.3 + 0.02 * loads + 0.08 * (double)vectors;
     return vectors ? depth * step + entry + per_sum * products : 0;
 }
 
