@@ -1,5 +1,6 @@
 /* oneDNN 3 as a peer. With the argument "blocked", images are in its own layout. */
 #include "backends/onednn/onednn.h"
+#include "backends/onednn/tensor.h"
 
 #include <omp.h>
 #include <oneapi/dnnl/dnnl_debug.h>
@@ -12,9 +13,24 @@ typedef struct runtime {
 } runtime;
 
 static dnnl_status_t adapt(job *j) {
-    switch (((const ops_args *)j->args)->kind) {
+    const ops_args *args = j->args;
+    if (args->reproducible)
+        return REFUSE(j, "oneDNN's bits depend on the batch size");
+    switch (args->kind) {
     case OPS_KIND_GEMM: return prepare_gemm(j);
     case OPS_KIND_CONV: return prepare_conv(j);
+    case OPS_KIND_POOL: return prepare_pool(j);
+    case OPS_KIND_ACT: return prepare_act(j);
+    case OPS_KIND_SOFTMAX: return prepare_softmax(j);
+    case OPS_KIND_BATCHNORM: return prepare_batchnorm(j);
+    case OPS_KIND_GROUPNORM: return prepare_groupnorm(j);
+    case OPS_KIND_LAYERNORM: return prepare_layernorm(j);
+    case OPS_KIND_RMSNORM: return prepare_rmsnorm(j);
+    case OPS_KIND_ATTENTION: return prepare_attention(j);
+    case OPS_KIND_COPY: return prepare_copy(j);
+    case OPS_KIND_BINARY: return prepare_binary(j);
+    case OPS_KIND_REDUCE: return prepare_reduce(j);
+    case OPS_KIND_RESIZE: return prepare_resize(j);
     default: return REFUSE(j, "there is no oneDNN adapter for this operator");
     }
 }
@@ -79,7 +95,9 @@ static ops_status prepare(ops_backend_session *session, const void *args, ops_ba
         dnnl_primitive_desc_query(j->steps[j->step_count - 1].description, dnnl_query_impl_info_str,
                                   0, &name);
         snprintf(plan->algorithm, sizeof plan->algorithm, "%s", name);
-        return OPS_OK;
+        if (!j->blocked || strncmp(name, "ref", strlen("ref")) != 0)
+            return OPS_OK;
+        status = REFUSE(j, "oneDNN has no kernel for its blocked layout here");
     }
     const char *why = j->refusal ? j->refusal : "oneDNN has no primitive for this case";
     release(session, plan);
@@ -95,7 +113,10 @@ static dnnl_status_t execute(const job *j, const void *args) {
     }
     for (const step *s = j->steps; s < j->steps + j->step_count; s++)
         DNNL(dnnl_primitive_execute(s->primitive, j->stream, s->argument_count, s->arguments));
-    return dnnl_stream_wait(j->stream);
+    DNNL(dnnl_stream_wait(j->stream));
+    if (j->afterwards)
+        j->afterwards(j, args);
+    return dnnl_success;
 }
 
 static ops_status run(ops_backend_session *session, const void *args, ops_backend_plan *plan) {

@@ -6,6 +6,7 @@
 #include "backends/common.h"
 
 #include <oneapi/dnnl/dnnl.h>
+#include <ops/act.h>
 
 enum { MAX_STEPS = 6, MAX_STEP_ARGUMENTS = 12, MAX_HANDLES = 96 };
 
@@ -46,6 +47,10 @@ typedef struct job {
     dnnl_primitive_attr_t attributes;
     dnnl_post_ops_t post_ops;
     int step_count, binding_count, descriptor_count, memory_count;
+
+    /* Optional: work in plain C after the steps, and the batch statistics that it reads. */
+    void (*afterwards)(const struct job *j, const void *args);
+    dnnl_memory_t statistics[2];
 } job;
 
 #define REFUSE(j, why) ((j)->refusal = (why), dnnl_unimplemented)
@@ -75,7 +80,29 @@ dnnl_status_t bind_temporary(job *j, int argument, dnnl_memory_t *memory);
 /* Copies between two layouts at once, and waits for it. */
 dnnl_status_t reorder(const job *j, dnnl_memory_t from, dnnl_memory_t to);
 
+/* An activation in oneDNN's terms; the algorithm is undefined for one that it lacks. */
+typedef struct eltwise {
+    dnnl_alg_kind_t algorithm;
+    float alpha, beta;
+} eltwise;
+eltwise eltwise_of(const ops_act_args *a);
+
+/* The fused activation of any argument struct, and that as a post-op. */
+#define ACT_OF(args)                                                                               \
+    {                                                                                              \
+        .act = (args)->act, .clamp_min = (args)->clamp_min, .clamp_max = (args)->clamp_max,        \
+        .slope = (args)->slope                                                                     \
+    }
+dnnl_status_t append_activation(dnnl_post_ops_t ops, const ops_act_args *a);
+
 dnnl_status_t prepare_gemm(job *j);
 dnnl_status_t prepare_conv(job *j);
+dnnl_status_t prepare_pool(job *j);
+dnnl_status_t prepare_act(job *j);
+dnnl_status_t prepare_softmax(job *j);
+dnnl_status_t prepare_batchnorm(job *j);
+dnnl_status_t prepare_groupnorm(job *j);
+dnnl_status_t prepare_layernorm(job *j);
+dnnl_status_t prepare_rmsnorm(job *j);
 
 #endif

@@ -23,29 +23,6 @@ typedef struct epilogue {
             (args)->act, (args)->bias && !(args)->scale && (args)->alpha == 1                      \
     }
 
-static dnnl_status_t append_activation(dnnl_post_ops_t ops, const epilogue *e) {
-    const struct {
-        dnnl_alg_kind_t algorithm;
-        float alpha, beta;
-    } forms[] = {
-        [OPS_ACT_RELU] = {dnnl_eltwise_relu},
-        [OPS_ACT_CLAMP] = {dnnl_eltwise_clip, e->clamp_min, e->clamp_max},
-        [OPS_ACT_LEAKY_RELU] = {dnnl_eltwise_relu, e->slope},
-        [OPS_ACT_SIGMOID] = {dnnl_eltwise_logistic},
-        [OPS_ACT_TANH] = {dnnl_eltwise_tanh},
-        [OPS_ACT_SILU] = {dnnl_eltwise_swish, 1},
-        [OPS_ACT_HARD_SWISH] = {dnnl_eltwise_hardswish, 1.0F / 6, 0.5F},
-        [OPS_ACT_GELU] = {dnnl_eltwise_gelu_erf},
-        [OPS_ACT_GELU_TANH] = {dnnl_eltwise_gelu_tanh},
-    };
-    if (e->act == OPS_ACT_NONE)
-        return dnnl_success;
-    if (e->act >= sizeof forms / sizeof *forms)
-        return dnnl_unimplemented;
-    return dnnl_post_ops_append_eltwise(ops, forms[e->act].algorithm, forms[e->act].alpha,
-                                        forms[e->act].beta);
-}
-
 static dnnl_status_t append_term(job *j, dnnl_alg_kind_t algorithm, term *t, bool is_image) {
     if (!*t->member)
         return dnnl_success;
@@ -62,6 +39,12 @@ static dnnl_status_t make_attributes(job *j, epilogue *e, const ops_tensor *y) {
     bool in_place = residual && residual->data == y->data;
     if (in_place && !early)
         return REFUSE(j, "oneDNN takes a residual in place only as a sum");
+    const ops_tensor *bias = *e->bias.member;
+    for (int axis = 0; bias && axis < bias->rank; axis++)
+        if (bias->shape[axis] > 1 &&
+            bias->strides[axis] !=
+                ops_tensor_dense(bias->dtype, NULL, bias->rank, bias->shape).strides[axis])
+            return REFUSE(j, "oneDNN reads a bias as dense, whatever its strides");
     if (e->alpha != 1)
         DNNL(dnnl_post_ops_append_eltwise(j->post_ops, dnnl_eltwise_linear, e->alpha, 0));
     DNNL(append_term(j, dnnl_binary_mul, &e->scale, false));
@@ -72,7 +55,7 @@ static dnnl_status_t make_attributes(job *j, epilogue *e, const ops_tensor *y) {
                                       dnnl_data_type_undef));
     if (early && !in_place)
         DNNL(append_term(j, dnnl_binary_add, &e->residual, true));
-    DNNL(append_activation(j->post_ops, e));
+    DNNL(append_activation(j->post_ops, &(ops_act_args)ACT_OF(e)));
     if (!early)
         DNNL(append_term(
             j, e->residual_mode == OPS_RESIDUAL_MUL_AFTER ? dnnl_binary_mul : dnnl_binary_add,

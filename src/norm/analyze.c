@@ -6,6 +6,7 @@
 #include <math.h>
 
 _Static_assert(NORM_INV_STD < (int)NEST_TENSORS, "a nest has strides up to inv_std's");
+_Static_assert(sizeof(norm_problem) <= MAX_PROBLEM_BYTES, "a plan holds the problem");
 
 ops_status check_epsilon(float epsilon) {
     if (!(epsilon >= 0) || isinf(epsilon))
@@ -95,17 +96,26 @@ static bool is_dense_like(const norm_call *c, ops_tensor like) {
            (!residual || same_layout(residual, &like));
 }
 
-static channel_view view_of(const norm_call *c) {
+static channel_view view_of(const norm_call *c, const loop *loops) {
     const ops_tensor *x = c->tensor[NORM_X];
     channel_view view = {
-        x->shape[0],
-        x->shape[1],
-        1,
-        c->groups ? c->groups : x->shape[1],
-        is_dense_like(c, ops_tensor_channels_last(x->dtype, NULL, x->rank, x->shape)),
-        is_dense_like(c, ops_tensor_dense(x->dtype, NULL, x->rank, x->shape))};
-    for (int axis = 2; axis < x->rank; axis++)
+        .images = x->shape[0],
+        .channels = x->shape[1],
+        .pixels = 1,
+        .groups = c->groups ? c->groups : x->shape[1],
+        .nhwc = is_dense_like(c, ops_tensor_channels_last(x->dtype, NULL, x->rank, x->shape)),
+        .nchw = is_dense_like(c, ops_tensor_dense(x->dtype, NULL, x->rank, x->shape))};
+    loop set[OPS_MAX_RANK] = {c->kind == OPS_KIND_BATCHNORM ? loops[0] : (loop){.size = 1}};
+    for (int axis = 2; axis < x->rank; axis++) {
         view.pixels *= x->shape[axis];
+        set[axis - 1] = loops[axis];
+    }
+    nest pixels = nest_of(x->rank - 1, set, NORM_Y);
+    const int64_t *channel = loops[1].stride;
+    view.channels_last = pixels.rank == 1 && channel[NORM_X] == 1 && channel[NORM_Y] == 1 &&
+                         (!c->tensor[NORM_RESIDUAL] || channel[NORM_RESIDUAL] == 1);
+    for (int t = 0; t <= NORM_Y; t++)
+        view.set_stride[t] = loops[0].stride[t], view.pixel_stride[t] = pixels.loops[0].stride[t];
     return view;
 }
 
@@ -116,7 +126,7 @@ static ops_status find_channel_groups(const norm_call *c, norm_problem *p) {
         [NORM_X] = x, [NORM_RESIDUAL] = c->tensor[NORM_RESIDUAL], [NORM_Y] = c->tensor[NORM_Y]};
     loop loops[OPS_MAX_RANK];
     TRY(loops_of(x, NEST_TENSORS, images, norm_tensor_names, loops));
-    p->view = view_of(c);
+    p->view = view_of(c, loops);
     loop *within = &loops[1], outer[2] = {loops[0], {.size = p->view.groups}};
     within->size /= max64(p->view.groups, 1);
     within->stride[NORM_SCALE] = p->vector_stride[NORM_SCALE];

@@ -57,6 +57,10 @@ typedef struct channel_view {
     int64_t groups; /* of one image; for batchnorm, the channels */
     /* x, y and the residual are all dense in this layout. Without pixels to tell, both hold. */
     bool nhwc, nchw;
+    /* Or at least their channels are contiguous, and each "set" of pixels that shares statistics
+     * (the batch, or for groupnorm an image) is evenly spaced, with these strides. */
+    bool channels_last;
+    int64_t set_stride[NORM_Y + 1], pixel_stride[NORM_Y + 1];
 } channel_view;
 
 typedef struct norm_problem {
