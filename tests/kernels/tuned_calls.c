@@ -63,6 +63,33 @@ TEST(a_tuned_call_takes_effect_exactly_once) {
     assert_int_equal(count_of(the_log.text, "\n"), LENGTH(lines));
 }
 
+TEST(any_operator_is_tuned_without_a_write_to_the_callers_tensors) {
+    const char *lines[] = {
+        "act fn=gelu shape=9x65 x.inplace=1",
+        "softmax shape=9x65",
+        "pool mode=max c=17 in=9x9 kernel=3",
+        "attention n=2 heads=2 seq=5 kv_seq=40 dim=64 key_lengths=1",
+        "rotary heads=2 seq=5 dim=16 positions=1",
+        "gather shape=50x9 indices=7",
+    };
+    if (testing_cuda())
+        return; /* the tuner's part is the same there, and the other tests cover its timing */
+    open_tuning_context();
+    for (int i = 0; i < LENGTH(lines); i++) {
+        workload w;
+        make_workload(&w, "%s", lines[i]);
+        MUST(succeeded(context, ops_tune(context, ops_case_args(w.live.call), 0, NULL)));
+        EACH_OPERAND (j, operand, w.live.call)
+            if (operand->same_as < 0)
+                assert_memory_equal(w.live.blocks[j].start, w.before.blocks[j].start,
+                                    w.live.blocks[j].bytes);
+        MUST(succeeded(context, workload_run(&w)));
+        assert_right(&w);
+        workload_destroy(&w);
+    }
+    assert_int_equal(choices(), LENGTH(lines));
+}
+
 TEST(tuning_leaves_the_callers_workspace_alone) {
     open_tuning_context();
     char workspace[256], untouched[sizeof workspace];
