@@ -26,7 +26,7 @@ static bool map_between_guards(block *b) {
     b->allocation = map;
     b->allocated_bytes = usable + 2 * page;
     b->start = map + page + (b->placement == PLACE_BEFORE_GUARD ? usable - b->bytes : 0);
-    return mprotect(map + page, usable, PROT_READ | PROT_WRITE) == 0;
+    return usable == 0 || mprotect(map + page, usable, PROT_READ | PROT_WRITE) == 0;
 }
 
 bool block_create(block *b, ops_context *context, placement where, size_t bytes, size_t offset) {
