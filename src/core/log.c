@@ -21,7 +21,7 @@ static void write_to_file(void *state, const char *line) {
 }
 
 ops_status open_log(ops_context *context) {
-    const char *path = getenv("OPS_LOG");
+    const char *path = secure_getenv("OPS_LOG");
     if (context->options.log || !path || !*path)
         return OPS_OK;
     bool to_stderr = !strcmp(path, "stderr");

@@ -67,7 +67,7 @@ static char *absolute_path(const char *path) {
 static ops_status find_own_cache(ops_tuning_cache **found) {
     static ops_tuning_cache *own;
     static char *own_setting;
-    const char *setting = getenv("OPS_TUNE_CACHE");
+    const char *setting = secure_getenv("OPS_TUNE_CACHE");
     setting = setting ? setting : "";
     if (!own || !own_setting || strcmp(own_setting, setting) != 0) {
         drop_user(own);
