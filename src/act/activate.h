@@ -10,8 +10,8 @@ typedef struct activate_kernels {
     void (*activate)(const activation *act, const float *x, float *y, int64_t count);
     /* The same, with stores that bypass the caches where y's alignment allows. */
     void (*stream)(const activation *act, const float *x, float *y, int64_t count);
-    /* PReLU with a slope for each element. */
-    void (*prelu)(const float *slopes, const float *x, float *y, int64_t count);
+    /* PReLU over dense rows of `count` elements, with a slope for each column. */
+    void (*prelu)(const float *slopes, const float *x, float *y, int64_t count, int64_t rows);
 } activate_kernels;
 SIMD_DECLARE(activate_kernels, activate_kernels);
 

@@ -133,11 +133,15 @@ static void stream(const activation *act, const float *x, float *y, int64_t coun
     stream_fence();
 }
 
-static void prelu(const float *slopes, const float *x, float *y, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES)
-        vf_store_upto(y + i,
-                      leak(vf_load_upto(x + i, count - i), vf_load_upto(slopes + i, count - i)),
-                      count - i);
+static void prelu(const float *slopes, const float *x, float *y, int64_t count, int64_t rows) {
+    for (; rows > 0; rows--, x += count, y += count) {
+        int64_t i = 0;
+        for (; i <= count - LANES; i += LANES)
+            vf_store(y + i, leak(vf_load(x + i), vf_load(slopes + i)));
+        int rest = (int)(count - i);
+        if (rest)
+            vf_store_n(y + i, leak(vf_load_n(x + i, rest), vf_load_n(slopes + i, rest)), rest);
+    }
 }
 
 const activate_kernels SIMD_NAME(activate_kernels) = {activate, stream, prelu};

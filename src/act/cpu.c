@@ -37,8 +37,8 @@ static int64_t activate_run(const launch *l, const cursor *at, int64_t count) {
         act.slope = *slopes;
     }
     if (slopes && step[ACT_SLOPES])
-        kernels->prelu(contiguous(slopes, step[ACT_SLOPES], count, staged_slopes), x, result,
-                       count);
+        kernels->prelu(contiguous(slopes, step[ACT_SLOPES], count, staged_slopes), x, result, count,
+                       1);
     else if (l->config->knob[KNOB_STREAM] && result == y && x != y && count > STAGED)
         kernels->stream(&act, x, y, count);
     else
@@ -46,6 +46,25 @@ static int64_t activate_run(const launch *l, const cursor *at, int64_t count) {
     for (int64_t i = 0; result != y && i < count; i++)
         y[i * step[ACT_Y]] = result[i];
     return count;
+}
+
+/* PReLU with channels last: runs are short, but follow each other and share their slopes. */
+static bool repeats_slopes(const nest *elements) {
+    const int64_t *step = elements->loops[0].stride, *row_step = elements->loops[1].stride;
+    int64_t length = elements->loops[0].size;
+    return elements->rank == 2 && step[ACT_X] == 1 && step[ACT_Y] == 1 && step[ACT_SLOPES] == 1 &&
+           row_step[ACT_X] == length && row_step[ACT_Y] == length && row_step[ACT_SLOPES] == 0;
+}
+
+static void run_pixels(const void *state, int64_t task, void *slot) {
+    (void)slot;
+    const launch *l = state;
+    const loop *loops = ((const act_problem *)l->problem)->elements.loops;
+    range pixels = items_of_task(l, loops[1].size, task);
+    int64_t channels = loops[0].size, first = pixels.first * channels;
+    SIMD_PICK(activate_kernels, l->machine)
+        ->prelu(l->data[ACT_SLOPES], (const float *)l->data[ACT_X] + first,
+                (float *)l->data[ACT_Y] + first, channels, pixels.count);
 }
 
 static void run_task(const void *state, int64_t task, void *slot) {
@@ -61,7 +80,8 @@ static void run_task(const void *state, int64_t task, void *slot) {
 }
 
 static ops_status run(const launch *l) {
-    parallel_run(l, l->config->tasks, run_task, l);
+    const act_problem *p = l->problem;
+    parallel_run(l, l->config->tasks, repeats_slopes(&p->elements) ? run_pixels : run_task, l);
     return OPS_OK;
 }
 

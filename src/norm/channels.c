@@ -66,7 +66,7 @@ static void measure(const void *state, int64_t task, void *slot) {
     layout s = layout_of(r->problem);
     pixel_rows rows =
         rows_of(r->problem, task / s.parts, split_evenly(s.pixels, 1, s.parts, task % s.parts), 1);
-    SIMD_PICK(norm_kernels, r->launch->machine)
+    SIMD_PICK(channel_kernels, r->launch->machine)
         ->measure_channels(r, &rows, moments_of_part(r, &s, task));
 }
 
@@ -113,7 +113,7 @@ static void merge(const void *state, int64_t task, void *slot) {
 
 static channel_table make_table(const norm_run *r, const layout *s, int64_t set, float *slot) {
     const int64_t *step = r->problem->vector_stride, pitch = s->joined * s->pitch;
-    const norm_kernels *kernels = SIMD_PICK(norm_kernels, r->launch->machine);
+    const channel_kernels *kernels = SIMD_PICK(channel_kernels, r->launch->machine);
     channel_table table = {slot, slot + pitch, slot + 2 * pitch};
     if (r->problem->given_statistics) {
         kernels->fill_table(
@@ -131,7 +131,7 @@ static channel_table make_table(const norm_run *r, const layout *s, int64_t set,
 
 static void normalize(const void *state, int64_t task, void *slot) {
     const norm_run *r = state;
-    const norm_kernels *kernels = SIMD_PICK(norm_kernels, r->launch->machine);
+    const channel_kernels *kernels = SIMD_PICK(channel_kernels, r->launch->machine);
     layout s = layout_of(r->problem);
     range all = split_evenly(s.sets * s.pixels, s.joined, r->launch->config->tasks, task);
     for (int64_t at = all.first, end = all.first + all.count; at < end;) {

@@ -9,7 +9,8 @@ norm_run norm_run_of(const launch *l, bool stream) {
         r.data[t] = norm_data(l, t);
     /* A y that has just been read, or is about to be, is in cache anyway. */
     r.stream = stream && r.data[NORM_Y] != r.data[NORM_X] &&
-               r.data[NORM_Y] != r.data[NORM_RESIDUAL] && is_clamp(&r.problem->act);
+               r.data[NORM_Y] != r.data[NORM_RESIDUAL] && is_clamp(&r.problem->act) &&
+               (!is_row_norm(r.problem->kind) || !r.data[NORM_RESIDUAL] || r.data[NORM_SUM]);
     return r;
 }
 

@@ -53,20 +53,23 @@ typedef struct channel_moments {
     float *pivot, *mean, *squares;
 } channel_moments;
 
-typedef struct norm_kernels {
+typedef struct group_kernels {
     /* Measures and normalizes whole groups. */
     void (*whole_groups)(const norm_run *r, range groups);
     /* The same in two steps, for some members of one group. */
     moments (*measure_part)(const norm_run *r, const cursor *group, range members);
     void (*normalize_part)(const norm_run *r, const cursor *group, range members, moments m);
+} group_kernels;
+SIMD_DECLARE(group_kernels, group_kernels);
 
+typedef struct channel_kernels {
     void (*measure_channels)(const norm_run *r, const pixel_rows *pixels, channel_moments to);
     /* The statistics have one value for each channel, `step` apart. */
     void (*fill_table)(const norm_run *r, const float *const statistics[2], const int64_t step[2],
                        channel_table to);
     void (*normalize_channels)(const norm_run *r, const pixel_rows *pixels, channel_table table);
-} norm_kernels;
-SIMD_DECLARE(norm_kernels, norm_kernels);
+} channel_kernels;
+SIMD_DECLARE(channel_kernels, channel_kernels);
 
 extern const solver norm_channels, norm_groups;
 

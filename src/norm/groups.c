@@ -11,7 +11,7 @@ static void run_whole_groups(const void *state, int64_t task, void *slot) {
     (void)slot;
     const norm_run *r = state;
     range groups = items_of_task(r->launch, nest_size(&r->problem->groups, 0), task);
-    SIMD_PICK(norm_kernels, r->launch->machine)->whole_groups(r, groups);
+    SIMD_PICK(group_kernels, r->launch->machine)->whole_groups(r, groups);
 }
 
 static range members_of(const norm_run *r, int64_t task) {
@@ -25,7 +25,7 @@ static void measure_part(const void *state, int64_t task, void *slot) {
     const launch *l = r->launch;
     cursor group = cursor_at(&r->problem->groups, task / l->config->knob[KNOB_PARTS]);
     ((moments *)l->shared)[task] =
-        SIMD_PICK(norm_kernels, l->machine)->measure_part(r, &group, members_of(r, task));
+        SIMD_PICK(group_kernels, l->machine)->measure_part(r, &group, members_of(r, task));
 }
 
 static void normalize_part(const void *state, int64_t task, void *slot) {
@@ -39,7 +39,7 @@ static void normalize_part(const void *state, int64_t task, void *slot) {
         all = merge_moments(all, ((const moments *)l->shared)[i]);
     if (task == first)
         save_statistics(r, &group, all);
-    SIMD_PICK(norm_kernels, l->machine)->normalize_part(r, &group, members_of(r, task), all);
+    SIMD_PICK(group_kernels, l->machine)->normalize_part(r, &group, members_of(r, task), all);
 }
 
 static ops_status run(const launch *l) {

@@ -7,9 +7,8 @@
 enum { KNOB_CHANNELS, KNOB_ROWS, KNOB_COLUMNS };
 
 enum {
-    FOLD_CYCLES = 15,  /* to find a window, and to start and end a fold's loops */
-    GATHER_CYCLES = 2, /* for one element */
-    MOST_TAPS = 256    /* of a sum that is not cut into shorter ones */
+    FOLD_CYCLES = 15, /* to find a window, and to start and end a fold's loops */
+    GATHER_CYCLES = 2 /* for one element */
 };
 
 typedef struct pool_run {
@@ -107,8 +106,8 @@ static double channel_vectors(const request *r) {
 
 /* The sliding windows whose input_span() is at most `room`. */
 static int64_t windows_within(const pool_axis *a, int64_t room) {
-    return a->adaptive || a->taps > MOST_TAPS ? 0
-                                              : floor_div(room - input_span(a, 1), a->stride) + 1;
+    return a->adaptive || a->taps > SUMMED_TAPS ? 0
+                                                : floor_div(room - input_span(a, 1), a->stride) + 1;
 }
 
 static const char *refuse_channels(const request *r) {
@@ -120,7 +119,7 @@ static const char *refuse_channels(const request *r) {
 
 static void propose_channels(const request *r, offers *to) {
     const pool_problem *p = r->problem;
-    double row = channel_vectors(r) * (double)(p->axis[WIDTH].taps + 1) + FOLD_CYCLES;
+    double row = channel_vectors(r) * (double)p->axis[WIDTH].taps + 1;
     offer_tiles(r, to, (tiling){.cycles_per_pixel = band_rows(p) * row});
 }
 
@@ -139,7 +138,7 @@ static void propose_separable(const request *r, offers *to) {
     int64_t columns = min64(windows_within(a, POOL_SCRATCH / p->channels), a->out);
     double steps =
         band_rows(p) * (double)input_span(a, columns) / (double)columns + (double)a->taps;
-    offer_tiles(r, to, (tiling){channel_vectors(r) * steps + FOLD_CYCLES, columns, true});
+    offer_tiles(r, to, (tiling){channel_vectors(r) * steps + 2, columns, true});
 }
 
 static int64_t row_tile_columns(const pool_problem *p) {
@@ -159,7 +158,7 @@ static void propose_rows(const request *r, offers *to) {
     const pool_problem *p = r->problem;
     const pool_axis *a = &p->axis[WIDTH];
     double vectors = (double)ceil_div(input_span(a, a->out), r->machine->lanes);
-    double line = vectors * (band_rows(p) + (double)a->taps + 1) + 3 * FOLD_CYCLES;
+    double line = vectors * (band_rows(p) + (double)a->taps + 1) + FOLD_CYCLES;
     offer_tiles(r, to,
                 (tiling){line * (double)p->channels / (double)a->out, row_tile_columns(p), false});
 }
@@ -188,19 +187,19 @@ static void propose_general(const request *r, offers *to) {
     offer_tiles(r, to, (tiling){.cycles_per_pixel = channel_vectors(r) * vector});
 }
 
-#define POOL_SOLVER(kernel, refuse)                                                                \
+#define POOL_SOLVER(table, kernel, refuse)                                                         \
     static ops_status run_##kernel(const launch *l) {                                              \
-        pool_run r = {l, SIMD_PICK(pool_kernels, l->machine)->kernel};                             \
+        pool_run r = {l, SIMD_PICK(table, l->machine)->kernel};                                    \
         parallel_run(l, l->config->tasks, run_task, &r);                                           \
         return OPS_OK;                                                                             \
     }                                                                                              \
     static const solver kernel = {"pool." #kernel, refuse, propose_##kernel, run_##kernel}
 
-POOL_SOLVER(planes, refuse_planes);
-POOL_SOLVER(rows, refuse_rows);
-POOL_SOLVER(separable, refuse_separable);
-POOL_SOLVER(channels, refuse_channels);
-POOL_SOLVER(general, NULL);
+POOL_SOLVER(pool_kernels, planes, refuse_planes);
+POOL_SOLVER(pool_kernels, rows, refuse_rows);
+POOL_SOLVER(pool_kernels, separable, refuse_separable);
+POOL_SOLVER(pool_kernels, channels, refuse_channels);
+POOL_SOLVER(general_pool_kernels, general, NULL);
 
 const solver_list pool_cpu_solvers = {
     check_floats_are_f32,

@@ -4,7 +4,10 @@
 
 #include "pool/pool.h"
 
-enum { POOL_SCRATCH = 6144 }; /* floats: three quarters of a small L1 */
+enum {
+    POOL_SCRATCH = 6144, /* floats: three quarters of a small L1 */
+    SUMMED_TAPS = 256    /* terms of one f32 sum */
+};
 
 /* A box of outputs in one image, at one depth. */
 typedef struct pool_tile {
@@ -22,12 +25,17 @@ typedef void (*pool_kernel)(const pool_tile *t);
 typedef struct pool_kernels {
     pool_kernel channels; /* contiguous channels */
     pool_kernel
-        separable;       /* dense rows of pixels, all channels, and room for input_span() of them */
-    pool_kernel rows;    /* contiguous rows, and room for two of input_span() + ROW_SLACK */
-    pool_kernel planes;  /* each window is one whole contiguous plane */
-    pool_kernel general; /* any strides, and indices */
+        separable;      /* dense rows of pixels, all channels, and room for input_span() of them */
+    pool_kernel rows;   /* contiguous rows, and room for two of input_span() + ROW_SLACK */
+    pool_kernel planes; /* each window is one whole contiguous plane */
 } pool_kernels;
 SIMD_DECLARE(pool_kernels, pool_kernels);
+
+/* For any strides, and indices. */
+typedef struct general_pool_kernels {
+    pool_kernel general;
+} general_pool_kernels;
+SIMD_DECLARE(general_pool_kernels, general_pool_kernels);
 
 /* What the rows kernel may read past the end of its scratch rows. */
 enum { ROW_SLACK = 2 * MAX_LANES };

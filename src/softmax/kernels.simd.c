@@ -122,48 +122,62 @@ static void rows(const softmax_block *b) {
         stream_fence();
 }
 
-/* Vector v of the strip's element i. */
-SIMD_INLINE vf load_across(const softmax_problem *p, int tensor, const float *base, int64_t i,
-                           int v, int64_t count) {
-    int64_t step = p->rows.loops[0].stride[tensor];
-    return vf_gather_upto(base + i * p->along.stride[tensor] + v * LANES * step, step,
-                          count - v * LANES);
+/* Rows side by side: element i of lane j lies at i * along + j * across. */
+typedef struct strip {
+    float *data;
+    int64_t along, across;
+} strip;
+
+SIMD_INLINE vf load_across(strip s, int64_t i, int v, int64_t lanes) {
+    return vf_gather_upto(s.data + i * s.along + v * LANES * s.across, s.across, lanes);
 }
 
-SIMD_INLINE void store_across(const softmax_problem *p, float *y, int64_t i, int v, int64_t count,
-                              vf value) {
-    int64_t step = p->rows.loops[0].stride[SOFTMAX_Y];
-    vf_scatter_upto(y + i * p->along.stride[SOFTMAX_Y] + v * LANES * step, step, value,
-                    count - v * LANES);
+SIMD_INLINE void store_across(strip s, int64_t i, int v, int64_t lanes, vf value) {
+    vf_scatter_upto(s.data + i * s.along + v * LANES * s.across, s.across, value, lanes);
 }
 
-static void columns(const softmax_block *b) {
-    const softmax_problem *p = b->problem;
-    int64_t length = p->along.size, count = b->count;
-    int vectors = (int)ceil_div(count, LANES);
+/* So many vectors, of so many lanes each. */
+SIMD_INLINE void softmax_of_strip(const softmax_problem *p, strip x, strip y, int vectors,
+                                  int64_t lanes, bool strict) {
+    int64_t length = p->along.size;
+    bool log = p->log;
     vf largest[SOFTMAX_STRIP / LANES], sum[SOFTMAX_STRIP / LANES], total[SOFTMAX_STRIP / LANES];
     for (int v = 0; v < vectors; v++)
         largest[v] = vf_set(-INFINITY), sum[v] = total[v] = vf_zero();
     for (int64_t i = 0; i < length; i++)
         for (int v = 0; v < vectors; v++)
-            largest[v] = vf_max(largest[v], load_across(p, SOFTMAX_X, b->x, i, v, count));
-    for (int64_t i = 0; i < length; i++)
+            largest[v] = vf_max(largest[v], load_across(x, i, v, lanes));
+    for (int64_t i = 0; i < length; i++) {
         for (int v = 0; v < vectors; v++) {
-            vf w = weight_of(load_across(p, SOFTMAX_X, b->x, i, v, count), largest[v], p->strict);
-            if (!p->log)
-                store_across(p, b->y, i, v, count, w);
+            vf w = weight_of(load_across(x, i, v, lanes), largest[v], strict);
+            if (!log)
+                store_across(y, i, v, lanes, w);
             sum[v] = vf_add(sum[v], w);
-            if ((i + 1) % SUMMED_VECTORS == 0)
-                total[v] = vf_add(total[v], sum[v]), sum[v] = vf_zero();
         }
+        for (int v = 0; (i + 1) % SUMMED_VECTORS == 0 && v < vectors; v++)
+            total[v] = vf_add(total[v], sum[v]), sum[v] = vf_zero();
+    }
     for (int v = 0; v < vectors; v++)
         total[v] = normalizer_of(p, vf_add(total[v], sum[v]));
     for (int64_t i = 0; i < length; i++)
-        for (int v = 0; v < vectors; v++) {
-            vf value =
-                load_across(p, p->log ? SOFTMAX_X : SOFTMAX_Y, p->log ? b->x : b->y, i, v, count);
-            store_across(p, b->y, i, v, count, finish(p->log, value, largest[v], total[v]));
-        }
+        for (int v = 0; v < vectors; v++)
+            store_across(y, i, v, lanes,
+                         finish(log, load_across(log ? x : y, i, v, lanes), largest[v], total[v]));
+}
+
+static void columns(const softmax_block *b) {
+    const softmax_problem *p = b->problem;
+    const int64_t *along = p->along.stride, *across = p->rows.loops[0].stride;
+    strip x = {(float *)b->x, along[SOFTMAX_X], across[SOFTMAX_X]},
+          y = {b->y, along[SOFTMAX_Y], across[SOFTMAX_Y]};
+    int whole = x.across == 1 && y.across == 1 && !p->strict ? (int)(b->count / LANES) : 0;
+    if (whole)
+        softmax_of_strip(p, (strip){x.data, x.along, 1}, (strip){y.data, y.along, 1}, whole, LANES,
+                         false);
+    for (int64_t done = whole * LANES; done < b->count; done += LANES)
+        softmax_of_strip(p, (strip){x.data + done * x.across, x.along, x.across},
+                         (strip){y.data + done * y.across, y.along, y.across}, 1, b->count - done,
+                         p->strict);
 }
 
 const softmax_kernels SIMD_NAME(softmax_kernels) = {rows, columns};
