@@ -15,6 +15,7 @@
 enum {
     MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
     STEPS_AT_ONCE = 4,
+    MOST_SHARING_STRIPS = 8, /* slow enough for main memory to keep up */
     LINE = CACHE_LINE / sizeof(float),
     LONG_ROW = 8 * LINE
 };
@@ -82,16 +83,21 @@ SIMD_INLINE void accumulate(int rows, int vectors, bool dense, tile_sums sums,
     } while (r++ < last);
 }
 
-SIMD_INLINE void store_bias_relu(int rows, int vectors, tile_sums sums, const output_block *out,
-                                 int64_t row, int64_t col) {
-    const int64_t *y_at = out->y.at + row;
-    const float *bias = out->bias.data + col;
-    float *y = out->y.data + col, *y_row = y;
-    vf low = vf_set(out->epilogue->act.low);
+SIMD_INLINE void store_bias_relu(int rows, int vectors, tile_sums sums, const float *bias,
+                                 float low, float *y, const int64_t *y_at) {
+    UNROLLED_FOR (v, MAX_VECTORS)
+        if (v < vectors) {
+            vf term = vf_load(bias + v * LANES);
+            UNROLLED_FOR (r, MAX_TILE_ROWS)
+                if (r < rows)
+                    sums[r][v] = vf_add(sums[r][v], term);
+        }
+    OPAQUE(y);
+    int64_t at = 0;
     EACH_SUM (r, v) {
         if (v == 0)
-            y_row = y + y_at[r];
-        vf_store(y_row + v * LANES, vf_max(low, vf_add(sums[r][v], vf_load(bias + v * LANES))));
+            at = y_at[r];
+        vf_store(y + at + v * LANES, vf_max(vf_set(low), sums[r][v]));
     }
 }
 
@@ -141,7 +147,9 @@ SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tile_bloc
             sums[r][v] = vf_add(sums[r][v], vf_load(earlier + r * stride + v * LANES));
     }
     if (how == END_BIAS_RELU) {
-        store_bias_relu(rows, vectors, sums, block->out, row, col);
+        const output_block *out = block->out;
+        store_bias_relu(rows, vectors, sums, out->bias.data + col, out->epilogue->act.low,
+                        out->y.data + col, out->y.at + row);
     } else if (how == END_KEEP) {
         float *kept = block->sums + row * stride + col;
         EACH_SUM (r, v)
@@ -186,22 +194,70 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, bool dense, const tile_bl
     }
 }
 
+/* The commonest case of shallow sums, where every instruction around the steps counts: dense
+ * operands, nothing to prefetch or resume, and END_BIAS_RELU. */
+SIMD_INLINE void multiply_lean_tiles(int rows, int vectors, const tile_block *block, tiles *t) {
+    const int64_t width = vectors * LANES, b_panel = block->b_panel, col_end = t->col_end;
+    const float *bias = block->out->bias.data, low = block->out->epilogue->act.low;
+    const run *runs = block->runs, *runs_end = runs + block->run_count;
+    const int64_t *a_at = block->a.at + t->row, *y_at = block->out->y.at + t->row;
+    float *y = block->out->y.data;
+    for (int64_t strips = t->strips; strips > 0; strips--, a_at += rows, y_at += rows) {
+        const float *a[MAX_TILE_ROWS], *panel = t->panel;
+        UNROLLED_FOR (r, MAX_TILE_ROWS)
+            if (r < rows)
+                a[r] = block->a.data + a_at[r];
+        int64_t col = t->col;
+        do {
+            tile_sums sums;
+            EACH_SUM (r, v)
+                sums[r][v] = vf_zero();
+            const run *next = runs;
+            do {
+                const float *b = panel + next->b_offset;
+                int64_t at = next->a_offset, left = next->length;
+                for (; left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE) {
+                    UNROLLED_FOR (i, STEPS_AT_ONCE)
+                        step(rows, vectors, sums, a, at + i, b + i * width);
+                    at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width;
+                    OPAQUE(at), OPAQUE(b), OPAQUE(left);
+                }
+                for (; left > 0; left--, at++, b += width) {
+                    step(rows, vectors, sums, a, at, b);
+                    OPAQUE(at), OPAQUE(left);
+                }
+            } while (++next < runs_end);
+            store_bias_relu(rows, vectors, sums, bias + col, low, y + col, y_at);
+            panel += b_panel;
+        } while ((col += width) < col_end);
+    }
+    t->row += t->strips * rows;
+}
+
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 
-#define DEFINE_KERNEL(name, rows, vectors, dense)                                                  \
+#define DEFINE_KERNEL(name, rows, vectors, body)                                                   \
     static void name##_##rows##x##vectors(const tile_block *block, tiles *t) {                     \
         if ((vectors) <= MAX_VECTORS && (rows) <= TILE_ROWS(REGISTERS, vectors))                   \
-            multiply_tiles(rows, vectors, dense, block, t);                                        \
+            body;                                                                                  \
     }
 #define DEFINE_KERNELS(rows, vectors)                                                              \
-    DEFINE_KERNEL(strided, rows, vectors, false) DEFINE_KERNEL(dense, rows, vectors, true)
+    DEFINE_KERNEL(strided, rows, vectors, multiply_tiles(rows, vectors, false, block, t))          \
+    DEFINE_KERNEL(dense, rows, vectors, multiply_tiles(rows, vectors, true, block, t))             \
+    DEFINE_KERNEL(lean, rows, vectors, multiply_lean_tiles(rows, vectors, block, t))
 EACH_SIZE(DEFINE_KERNELS)
 
+typedef struct variants {
+    void (*strided)(const tile_block *block, tiles *t);
+    void (*dense)(const tile_block *block, tiles *t);
+    void (*lean)(const tile_block *block, tiles *t);
+} variants;
+
 #define LIST_KERNELS(rows, vectors)                                                                \
-    [vectors][rows] = {strided_##rows##x##vectors, dense_##rows##x##vectors},
-static void (*const kernels[5][MAX_TILE_ROWS + 1][2])(const tile_block *,
-                                                      tiles *) = {EACH_SIZE(LIST_KERNELS)};
+    [vectors][rows] = {strided_##rows##x##vectors, dense_##rows##x##vectors,                       \
+                       lean_##rows##x##vectors},
+static const variants kernels[5][MAX_TILE_ROWS + 1] = {EACH_SIZE(LIST_KERNELS)};
 
 static ending ending_of(const output_block *out, bool ragged) {
     if (!out)
@@ -220,6 +276,7 @@ static void share_prefetching(const tile_block *block, int strips, tiles *t) {
     if (!block->next_b)
         return;
     int width = block->vectors * LANES;
+    strips = (int)min64(strips, MOST_SHARING_STRIPS);
     bool dense = block->next_row == width;
     t->ahead = block->next_b + (int)t->col / width * block->next_panel;
     t->ahead_panel = block->next_panel;
@@ -227,6 +284,16 @@ static void share_prefetching(const tile_block *block, int strips, tiles *t) {
     t->sharing_strips = dense ? strips : 2;
     for (int i = 0; i < block->run_count; i++)
         t->ahead_share += block->runs[i].length / 2 * t->ahead_step;
+}
+
+static void multiply_strips(const tile_block *block, const variants *kernel, int64_t strips,
+                            bool dense, tiles *t) {
+    bool ends_lean = dense && t->ending == END_BIAS_RELU && !block->resume && !t->lines_of_a;
+    t->strips = ends_lean ? clamp64(t->sharing_strips, 0, strips) : strips;
+    if (t->strips > 0)
+        (dense ? kernel->dense : kernel->strided)(block, t);
+    if ((t->strips = strips - t->strips) > 0)
+        kernel->lean(block, t);
 }
 
 /* All rows of the block over some of its panels. Their heights are near-equal: 7 rows are 4 + 3,
@@ -240,10 +307,9 @@ static void multiply_panels(const tile_block *block, int vectors, tiles t) {
     share_prefetching(block, strips, &t);
     if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW && dense)
         t.lines_of_a = ceil_div(block->runs->length * vectors * LANES, (t.col_end - t.col) * LINE);
-    if ((t.strips = taller) > 0)
-        kernels[vectors][height + 1][dense](block, &t);
-    t.strips = strips - taller;
-    kernels[vectors][height][dense](block, &t);
+    if (taller > 0)
+        multiply_strips(block, &kernels[vectors][height + 1], taller, dense, &t);
+    multiply_strips(block, &kernels[vectors][height], strips - taller, dense, &t);
 }
 
 static void multiply(const tile_block *block) {
