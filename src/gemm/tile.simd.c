@@ -15,7 +15,7 @@
 enum {
     MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
     STEPS_AT_ONCE = 4,
-    MOST_SHARING_STRIPS = 8, /* slow enough for main memory to keep up */
+    MOST_SHARING_STRIPS = 4, /* slow enough for main memory to keep up */
     LINE = CACHE_LINE / sizeof(float),
     LONG_ROW = 8 * LINE
 };
@@ -27,17 +27,31 @@ enum {
 
 typedef vf tile_sums[MAX_TILE_ROWS][MAX_VECTORS];
 
-/* What the tiles of a block do with their sums. The first two are the common cases, which take no
- * further decisions. */
-typedef enum ending { END_KEEP, END_BIAS_RELU, END_OTHER } ending;
+/* DENSE: both A's elements and the panel's rows follow one another. PREFETCHING: the same, while
+ * fetching the next B. A core that shares its front end with another thread is bound by the count
+ * of instructions, so the common case carries none that it does not need. */
+typedef enum mode { STRIDED, DENSE, PREFETCHING, MODES } mode;
 
-/* Tiles of one size: `strips` rows of them, each over the same panels. */
+/* What tiles do with their sums: store them with at most a bias and a clamp, keep them for the next
+ * stretch, or take the longer way of any other simple epilogue and of a ragged edge. */
+typedef enum ending { END_CLAMPED, END_KEEP, END_OTHER } ending;
+
+/* Rows of tiles of one size, each over the same panels: all that they need of a block, flat. */
 typedef struct tiles {
-    int64_t row, strips;
-    int64_t col, col_end;
+    const tile_block *block;
+    int64_t row, col, col_end;
     const float *panel;
+    const run *runs, *runs_end;
+    int64_t a_step, b_row, b_panel;
+
     ending ending;
-    /* Each strip prefetches its share of the next B, one request for every two steps. */
+    bool resume, has_high;
+    float low, high;
+    const float *bias;
+    float *y;
+    const int64_t *y_at;
+
+    /* The first strips each prefetch a share of the next B, one request for every two steps. */
     const float *ahead;
     int64_t ahead_step, ahead_panel, ahead_share, sharing_strips;
     int64_t lines_of_a; /* that each tile prefetches of each row */
@@ -53,51 +67,54 @@ SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const float *const 
         sums[r][v] = vf_accumulate(sums[r][v], vf_set(a[r][at]), b_row[v]);
 }
 
-/* `dense`: both A's elements and the panel's rows follow one another. */
-SIMD_INLINE void accumulate(int rows, int vectors, bool dense, tile_sums sums,
-                            const tile_block *block, const float *const *a, const float *panel,
-                            const float *ahead, const tiles *t) {
+SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, const float *const *a,
+                            const float *panel, const float *ahead, const tiles *t) {
     const int64_t width = vectors * LANES;
-    const run *r = block->runs, *last = r + block->run_count - 1;
+    const run *r = t->runs;
     do {
         const float *b = panel + r->b_offset;
-        int64_t at = r->a_offset;
-        if (!dense) {
-            for (int64_t left = r->length; left > 0; left--, at += block->a.col, b += block->b_row)
-                step(rows, vectors, sums, a, at, b);
-            continue;
-        }
-        int64_t end = at + r->length - (STEPS_AT_ONCE - 1);
-        for (; at < end; at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width) {
-            __builtin_prefetch(ahead, 0, 2);
-            __builtin_prefetch(ahead + t->ahead_step, 0, 2);
-            ahead += 2 * t->ahead_step;
+        int64_t at = r->a_offset, left = r->length;
+        for (; how != STRIDED && left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE) {
+            if (how == PREFETCHING) {
+                __builtin_prefetch(ahead, 0, 2);
+                __builtin_prefetch(ahead + t->ahead_step, 0, 2);
+                ahead += 2 * t->ahead_step;
+            }
             UNROLLED_FOR (i, STEPS_AT_ONCE)
                 step(rows, vectors, sums, a, at + i, b + i * width);
-            OPAQUE(at), OPAQUE(b), OPAQUE(ahead);
+            at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width;
+            OPAQUE(at), OPAQUE(b), OPAQUE(left);
         }
-        for (end += STEPS_AT_ONCE - 1; at < end; at++, b += width) {
+        for (; left > 0; left--) {
             step(rows, vectors, sums, a, at, b);
-            OPAQUE(at);
+            at += how == STRIDED ? t->a_step : 1, b += how == STRIDED ? t->b_row : width;
+            OPAQUE(at), OPAQUE(left);
         }
-    } while (r++ < last);
+    } while (++r < t->runs_end);
 }
 
-SIMD_INLINE void store_bias_relu(int rows, int vectors, tile_sums sums, const float *bias,
-                                 float low, float *y, const int64_t *y_at) {
-    UNROLLED_FOR (v, MAX_VECTORS)
-        if (v < vectors) {
-            vf term = vf_load(bias + v * LANES);
-            UNROLLED_FOR (r, MAX_TILE_ROWS)
-                if (r < rows)
-                    sums[r][v] = vf_add(sums[r][v], term);
-        }
-    OPAQUE(y);
+SIMD_INLINE void store_clamped(int rows, int vectors, tile_sums sums, const tiles *t, int64_t row,
+                               int64_t col) {
+    if (t->bias)
+        UNROLLED_FOR (v, MAX_VECTORS)
+            if (v < vectors) {
+                vf bias = vf_load(t->bias + col + v * LANES);
+                UNROLLED_FOR (r, MAX_TILE_ROWS)
+                    if (r < rows)
+                        sums[r][v] = vf_add(sums[r][v], bias);
+            }
+    if (t->has_high)
+        EACH_SUM (r, v)
+            sums[r][v] = vf_min(vf_set(t->high), sums[r][v]);
+    float *y = t->y + col;
+    const int64_t *y_at = t->y_at + row;
+    OPAQUE(y), OPAQUE(y_at);
+    vf low = vf_set(t->low);
     int64_t at = 0;
     EACH_SUM (r, v) {
         if (v == 0)
             at = y_at[r];
-        vf_store(y + at + v * LANES, vf_max(vf_set(low), sums[r][v]));
+        vf_store(y + at + v * LANES, vf_max(low, sums[r][v]));
     }
 }
 
@@ -138,192 +155,185 @@ SIMD_INLINE void store_output(int rows, int vectors, tile_sums sums, const outpu
     }
 }
 
-SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tile_block *block,
-                          ending how, int64_t row, int64_t col) {
-    const int64_t stride = block->sums_row;
-    if (block->resume) {
-        const float *earlier = block->sums + row * stride + col;
-        EACH_SUM (r, v)
-            sums[r][v] = vf_add(sums[r][v], vf_load(earlier + r * stride + v * LANES));
+SIMD_INLINE void load_sums(int rows, int vectors, bool add, tile_sums sums, const float *from,
+                           int64_t stride) {
+    EACH_SUM (r, v) {
+        vf loaded = vf_load(from + v * LANES);
+        sums[r][v] = add ? vf_add(sums[r][v], loaded) : loaded;
+        from += v == vectors - 1 ? stride : 0;
+        OPAQUE(from);
     }
-    if (how == END_BIAS_RELU) {
-        const output_block *out = block->out;
-        store_bias_relu(rows, vectors, sums, out->bias.data + col, out->epilogue->act.low,
-                        out->y.data + col, out->y.at + row);
-    } else if (how == END_KEEP) {
-        float *kept = block->sums + row * stride + col;
-        EACH_SUM (r, v)
-            vf_store(kept + r * stride + v * LANES, sums[r][v]);
+}
+
+SIMD_INLINE void store_sums(int rows, int vectors, tile_sums sums, float *to, int64_t stride) {
+    EACH_SUM (r, v) {
+        vf_store(to + v * LANES, sums[r][v]);
+        to += v == vectors - 1 ? stride : 0;
+        OPAQUE(to);
+    }
+}
+
+/* Out of line, since among this many branches the compiler would spill sums in the main loop. */
+typedef void other_ending(const tile_block *block, const float *spilled, int64_t row, int64_t col);
+
+SIMD_INLINE void end_otherwise(int rows, int vectors, const tile_block *block, const float *spilled,
+                               int64_t row, int64_t col) {
+    tile_sums sums;
+    load_sums(rows, vectors, false, sums, spilled, vectors * LANES);
+    store_output(rows, vectors, sums, block->out, row, col, block->cols - col);
+}
+
+SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t,
+                          other_ending *other, int64_t row, int64_t col) {
+    const tile_block *block = t->block;
+    if (t->resume)
+        load_sums(rows, vectors, true, sums, block->sums + row * block->sums_row + col,
+                  block->sums_row);
+    if (t->ending == END_CLAMPED) {
+        store_clamped(rows, vectors, sums, t, row, col);
+    } else if (t->ending == END_KEEP) {
+        store_sums(rows, vectors, sums, block->sums + row * block->sums_row + col, block->sums_row);
     } else {
-        store_output(rows, vectors, sums, block->out, row, col, block->cols - col);
+        float spilled[MAX_TILE_ROWS * MAX_VECTORS * LANES];
+        store_sums(rows, vectors, sums, spilled, vectors * LANES);
+        other(block, spilled, row, col);
     }
 }
 
 /* Long rows of A are as many short streams, each too short for the hardware to pick up. So each
  * tile asks for its share of the rows that follow, guessing that they are evenly spaced. */
-SIMD_INLINE void prefetch_next_strip(int rows, const float *const *a, const tile_block *block,
-                                     const tiles *t, int64_t panel) {
-    int64_t at = block->runs->a_offset + (a[rows > 1] - a[0]) * rows + panel * t->lines_of_a * LINE;
+SIMD_INLINE void prefetch_next_strip(int rows, const float *const *a, const tiles *t,
+                                     int64_t panel) {
+    int64_t at = t->runs->a_offset + (a[rows > 1] - a[0]) * rows + panel * t->lines_of_a * LINE;
     for (int64_t line = 0; line < t->lines_of_a; line++, at += LINE)
         UNROLLED_FOR (r, MAX_TILE_ROWS)
             if (r < rows)
                 __builtin_prefetch(a[r] + at, 0, 2);
 }
 
-SIMD_INLINE void multiply_tiles(int rows, int vectors, bool dense, const tile_block *block,
-                                tiles *t) {
-    for (int64_t strips = t->strips; strips > 0; strips--) {
-        const float *a[MAX_TILE_ROWS], *panel = t->panel, *ahead = t->ahead;
+SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, other_ending *other,
+                                const tiles *t, int64_t strips) {
+    const float *strip_ahead = t->ahead;
+    for (int64_t row = t->row; strips > 0; strips--, row += rows, strip_ahead += t->ahead_share) {
+        const float *a[MAX_TILE_ROWS], *panel = t->panel, *ahead = strip_ahead;
+        const int64_t *a_at = t->block->a.at + row;
+        OPAQUE(a_at);
         UNROLLED_FOR (r, MAX_TILE_ROWS)
-            if (r < rows)
-                a[r] = block->a.data + block->a.at[t->row + r];
-        for (int64_t col = t->col; col < t->col_end; col += vectors * LANES) {
-            if (t->lines_of_a)
-                prefetch_next_strip(rows, a, block, t, (col - t->col) / (vectors * LANES));
-            tile_sums sums;
-            EACH_SUM (r, v)
-                sums[r][v] = vf_zero();
-            accumulate(rows, vectors, dense, sums, block, a, panel, ahead, t);
-            end_tile(rows, vectors, sums, block, t->ending, t->row, col);
-            panel += block->b_panel, ahead += t->ahead_panel;
-        }
-        t->row += rows;
-        t->ahead += t->ahead_share;
-        if (--t->sharing_strips == 0)
-            t->ahead = t->panel, t->ahead_step = t->ahead_panel = t->ahead_share = 0;
-    }
-}
-
-/* The commonest case of shallow sums, where every instruction around the steps counts: dense
- * operands, nothing to prefetch or resume, and END_BIAS_RELU. */
-SIMD_INLINE void multiply_lean_tiles(int rows, int vectors, const tile_block *block, tiles *t) {
-    const int64_t width = vectors * LANES, b_panel = block->b_panel, col_end = t->col_end;
-    const float *bias = block->out->bias.data, low = block->out->epilogue->act.low;
-    const run *runs = block->runs, *runs_end = runs + block->run_count;
-    const int64_t *a_at = block->a.at + t->row, *y_at = block->out->y.at + t->row;
-    float *y = block->out->y.data;
-    for (int64_t strips = t->strips; strips > 0; strips--, a_at += rows, y_at += rows) {
-        const float *a[MAX_TILE_ROWS], *panel = t->panel;
-        UNROLLED_FOR (r, MAX_TILE_ROWS)
-            if (r < rows)
-                a[r] = block->a.data + a_at[r];
+            if (r < rows) {
+                a[r] = t->block->a.data + a_at[r];
+                OPAQUE(a[r]);
+            }
         int64_t col = t->col;
         do {
+            if (__builtin_expect(how != STRIDED && t->lines_of_a, 0))
+                prefetch_next_strip(rows, a, t, (col - t->col) / (vectors * LANES));
             tile_sums sums;
             EACH_SUM (r, v)
                 sums[r][v] = vf_zero();
-            const run *next = runs;
-            do {
-                const float *b = panel + next->b_offset;
-                int64_t at = next->a_offset, left = next->length;
-                for (; left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE) {
-                    UNROLLED_FOR (i, STEPS_AT_ONCE)
-                        step(rows, vectors, sums, a, at + i, b + i * width);
-                    at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width;
-                    OPAQUE(at), OPAQUE(b), OPAQUE(left);
-                }
-                for (; left > 0; left--, at++, b += width) {
-                    step(rows, vectors, sums, a, at, b);
-                    OPAQUE(at), OPAQUE(left);
-                }
-            } while (++next < runs_end);
-            store_bias_relu(rows, vectors, sums, bias + col, low, y + col, y_at);
-            panel += b_panel;
-        } while ((col += width) < col_end);
+            accumulate(rows, vectors, how, sums, a, panel, ahead, t);
+            end_tile(rows, vectors, sums, t, other, row, col);
+            panel += t->b_panel, ahead += t->ahead_panel;
+        } while ((col += vectors * LANES) < t->col_end);
     }
-    t->row += t->strips * rows;
 }
 
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 
-#define DEFINE_KERNEL(name, rows, vectors, body)                                                   \
-    static void name##_##rows##x##vectors(const tile_block *block, tiles *t) {                     \
-        if ((vectors) <= MAX_VECTORS && (rows) <= TILE_ROWS(REGISTERS, vectors))                   \
-            body;                                                                                  \
+#define FITS(rows, vectors) ((vectors) <= MAX_VECTORS && (rows) <= TILE_ROWS(REGISTERS, vectors))
+
+#define DEFINE_KERNEL(how, rows, vectors)                                                          \
+    static void how##_##rows##x##vectors(const tiles *t, int64_t strips) {                         \
+        if (FITS(rows, vectors))                                                                   \
+            multiply_tiles(rows, vectors, how, end_##rows##x##vectors, t, strips);                 \
     }
 #define DEFINE_KERNELS(rows, vectors)                                                              \
-    DEFINE_KERNEL(strided, rows, vectors, multiply_tiles(rows, vectors, false, block, t))          \
-    DEFINE_KERNEL(dense, rows, vectors, multiply_tiles(rows, vectors, true, block, t))             \
-    DEFINE_KERNEL(lean, rows, vectors, multiply_lean_tiles(rows, vectors, block, t))
+    static __attribute__((noinline)) void end_##rows##x##vectors(                                  \
+        const tile_block *block, const float *spilled, int64_t row, int64_t col) {                 \
+        if (FITS(rows, vectors))                                                                   \
+            end_otherwise(rows, vectors, block, spilled, row, col);                                \
+    }                                                                                              \
+    DEFINE_KERNEL(STRIDED, rows, vectors)                                                          \
+    DEFINE_KERNEL(DENSE, rows, vectors) DEFINE_KERNEL(PREFETCHING, rows, vectors)
 EACH_SIZE(DEFINE_KERNELS)
 
-typedef struct variants {
-    void (*strided)(const tile_block *block, tiles *t);
-    void (*dense)(const tile_block *block, tiles *t);
-    void (*lean)(const tile_block *block, tiles *t);
-} variants;
-
 #define LIST_KERNELS(rows, vectors)                                                                \
-    [vectors][rows] = {strided_##rows##x##vectors, dense_##rows##x##vectors,                       \
-                       lean_##rows##x##vectors},
-static const variants kernels[5][MAX_TILE_ROWS + 1] = {EACH_SIZE(LIST_KERNELS)};
+    [vectors][rows] = {STRIDED_##rows##x##vectors, DENSE_##rows##x##vectors,                       \
+                       PREFETCHING_##rows##x##vectors},
+static void (*const kernels[5][MAX_TILE_ROWS + 1][MODES])(const tiles *,
+                                                          int64_t) = {EACH_SIZE(LIST_KERNELS)};
 
-static ending ending_of(const output_block *out, bool ragged) {
-    if (!out)
-        return END_KEEP;
+static void choose_ending(const output_block *out, bool ragged, tiles *t) {
+    t->ending = out ? END_OTHER : END_KEEP;
+    if (!out || ragged || out->residual.data)
+        return;
     const epilogue *e = out->epilogue;
-    return out->bias.data && !out->residual.data && e->alpha == 1 && e->beta == 0 &&
-                   e->act.kind != OPS_ACT_CLAMP && !ragged
-               ? END_BIAS_RELU
-               : END_OTHER;
+    if (e->alpha == 1 && e->beta == 0) {
+        t->ending = END_CLAMPED;
+        t->bias = out->bias.data, t->low = e->act.low, t->high = e->act.high;
+        t->has_high = e->act.kind == OPS_ACT_CLAMP;
+        t->y = out->y.data, t->y_at = out->y.at;
+    }
 }
 
 /* The strips divide a panel whose rows follow one another evenly. Otherwise each request is for one
  * row, and two strips cover them all. */
 static void share_prefetching(const tile_block *block, int strips, tiles *t) {
-    t->ahead = t->panel;
-    if (!block->next_b)
-        return;
     int width = block->vectors * LANES;
-    strips = (int)min64(strips, MOST_SHARING_STRIPS);
     bool dense = block->next_row == width;
+    strips = (int)min64(strips, dense ? MOST_SHARING_STRIPS : 2);
+    t->sharing_strips = strips;
     t->ahead = block->next_b + (int)t->col / width * block->next_panel;
     t->ahead_panel = block->next_panel;
     t->ahead_step = dense ? min64((2 * width + strips - 1) / strips, LINE) : block->next_row;
-    t->sharing_strips = dense ? strips : 2;
-    for (int i = 0; i < block->run_count; i++)
-        t->ahead_share += block->runs[i].length / 2 * t->ahead_step;
+    for (const run *r = t->runs; r < t->runs_end; r++)
+        t->ahead_share += r->length / 2 * t->ahead_step;
 }
 
-static void multiply_strips(const tile_block *block, const variants *kernel, int64_t strips,
-                            bool dense, tiles *t) {
-    bool ends_lean = dense && t->ending == END_BIAS_RELU && !block->resume && !t->lines_of_a;
-    t->strips = ends_lean ? clamp64(t->sharing_strips, 0, strips) : strips;
-    if (t->strips > 0)
-        (dense ? kernel->dense : kernel->strided)(block, t);
-    if ((t->strips = strips - t->strips) > 0)
-        kernel->lean(block, t);
+static void multiply_strips(tiles *t, int rows, int vectors, int64_t strips, bool dense) {
+    int64_t prefetching = min64(t->sharing_strips, strips);
+    if (prefetching > 0) {
+        kernels[vectors][rows][PREFETCHING](t, prefetching);
+        t->row += prefetching * rows, t->ahead += prefetching * t->ahead_share;
+        t->sharing_strips -= prefetching;
+    }
+    if ((strips -= prefetching) > 0)
+        kernels[vectors][rows][dense ? DENSE : STRIDED](t, strips);
+    t->row += strips * rows;
 }
 
 /* All rows of the block over some of its panels. Their heights are near-equal: 7 rows are 4 + 3,
  * since a tile of one row would wait on latency. */
-static void multiply_panels(const tile_block *block, int vectors, tiles t) {
+static void multiply_panels(const tile_block *block, int vectors, int first_panel, int count) {
     int tallest = TILE_ROWS(REGISTERS, vectors),
         strips = ((int)block->rows + tallest - 1) / tallest;
     int height = (int)block->rows / strips, taller = (int)block->rows % strips;
     bool dense = block->a.col == 1 && block->b_row == vectors * LANES;
-    t.ending = ending_of(block->out, t.col_end > block->cols);
-    share_prefetching(block, strips, &t);
-    if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW && dense)
-        t.lines_of_a = ceil_div(block->runs->length * vectors * LANES, (t.col_end - t.col) * LINE);
+    tiles t; /* set member by member, since clearing it first would show in the smallest products */
+    t.block = block, t.row = 0, t.resume = block->resume;
+    t.col = first_panel * block->vectors * LANES, t.col_end = t.col + count * vectors * LANES;
+    t.ahead = t.panel = block->b + first_panel * block->b_panel;
+    t.runs = block->runs, t.runs_end = block->runs + block->run_count;
+    t.a_step = block->a.col, t.b_row = block->b_row, t.b_panel = block->b_panel;
+    t.ahead_panel = t.ahead_share = t.sharing_strips = t.lines_of_a = 0;
+    choose_ending(block->out, t.col_end > block->cols, &t);
+    if (dense && block->next_b)
+        share_prefetching(block, strips, &t);
+    if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW)
+        t.lines_of_a = ceil_div(block->runs->length, count * LINE);
     if (taller > 0)
-        multiply_strips(block, &kernels[vectors][height + 1], taller, dense, &t);
-    multiply_strips(block, &kernels[vectors][height], strips - taller, dense, &t);
+        multiply_strips(&t, height + 1, vectors, taller, dense);
+    multiply_strips(&t, height, vectors, strips - taller, dense);
 }
 
 static void multiply(const tile_block *block) {
     /* All is small, and 32-bit division is quicker. */
     int width = block->vectors * LANES, whole = (int)block->cols / width;
     int last_vectors = ((int)block->cols - whole * width + LANES - 1) / LANES;
-    int64_t edge = (int64_t)whole * width;
     if (whole)
-        multiply_panels(block, block->vectors, (tiles){.col_end = edge, .panel = block->b});
+        multiply_panels(block, block->vectors, 0, whole);
     if (last_vectors)
-        multiply_panels(block, last_vectors,
-                        (tiles){.col = edge,
-                                .col_end = edge + last_vectors * LANES,
-                                .panel = block->b + whole * block->b_panel});
+        multiply_panels(block, last_vectors, whole, 1);
 }
 
 const tile_kernels SIMD_NAME(tile_kernels) = {multiply};
