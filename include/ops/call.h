@@ -52,7 +52,7 @@ typedef struct ops_numerics {
     int32_t input_bits;       /* factors are rounded to so many significant bits; 0: not at all */
     int32_t accumulator_bits; /* significant bits of sums; 0: those of f32 */
     int32_t winograd;         /* 1: products are formed in a transformed domain */
-    int32_t reserved;         /* 0 */
+    int32_t function_bits;    /* activations and softmax err by 2^-bits of max(1, |y|); 0: ULPs */
 } ops_numerics;
 
 #define OPS_SOLVER_NAME_SIZE 128
