@@ -219,10 +219,11 @@ def test_nothing_in_a_onednn_log_is_dropped_or_changed_silently(convert):
     )
     assert output.stdout == canonical(WINDOW_CASE)
     reasons = ["changed: the layouts aBcd8b", "a reorder", "binary_mul", "attr-scales", "cut short"]
-    for number, (reason, line) in enumerate(zip(reasons, output.stderr.splitlines()), start=1):
+    *reports, summary = output.stderr.splitlines()
+    for number, (reason, line) in enumerate(zip(reasons, reports, strict=True), start=1):
         assert f":{number}: " in line
         assert reason in line
-    assert "of 5 problems, 4 skipped and 1 changed" in output.stderr
+    assert "of 5 problems, 4 skipped and 1 changed" in summary
 
 
 def test_foreign_problems_run(convert):
