@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHORT_BITS = 8, SPECIALS_PER_TENSOR = 3 };
+enum { SHORT_BITS = 8, SHORT_BINADES = 7, SPECIALS_PER_TENSOR = 3 };
 
 int64_t offset_at(const ops_tensor *t, int64_t position) {
     int64_t offset = 0;
@@ -22,10 +22,12 @@ const ops_operand *find_named(const ops_case *c, const char *name) {
     return NULL;
 }
 
-static double shortened(double value) {
+/* The sizes vary too, or the sums of such short products would never need rounding. */
+static double shortened(double value, int64_t position) {
     int exponent;
     double fraction = frexp(value, &exponent);
-    return ldexp(trunc(ldexp(fraction, SHORT_BITS)), exponent - SHORT_BITS);
+    return ldexp(trunc(ldexp(fraction, SHORT_BITS)),
+                 exponent - SHORT_BITS - (int)(position % SHORT_BINADES));
 }
 
 /* Maps a typical value of an operator's first input, or of either factor, to one that strains it.
@@ -53,7 +55,8 @@ static void reshape_values(const instance *self, int index, data_set set) {
     for (int64_t i = 0; i < (int64_t)(b->bytes / ops_dtype_size(dtype)); i++) {
         double value = ops_element_get(dtype, b->start, i);
         ops_element_set(dtype, b->start, i,
-                        set == SET_SHORT ? shortened(value) : strained(self->call, operand, value));
+                        set == SET_SHORT ? shortened(value, i)
+                                         : strained(self->call, operand, value));
     }
 }
 
@@ -121,6 +124,19 @@ static bool apply_values(const instance *self, const char *values) {
     return true;
 }
 
+/* Where small integers make no sum exact, they make its terms repeat, and then the roundings are
+ * not independent, as the bounds assume. */
+bool set_suits(const ops_case *c, data_set set) {
+    switch (kind_of(c)) {
+    case OPS_KIND_SOFTMAX:
+    case OPS_KIND_BATCHNORM:
+    case OPS_KIND_LAYERNORM:
+    case OPS_KIND_GROUPNORM:
+    case OPS_KIND_ATTENTION: return set != SET_INTEGERS;
+    default: return true;
+    }
+}
+
 bool fill_set(instance *self, data_set set, const job *j) {
     uint64_t seed = j->seed * DATA_SETS + set;
     instance_fill(self, set == SET_INTEGERS ? DATA_INTEGERS : DATA_RANDOM, next_random(&seed));
@@ -130,7 +146,7 @@ bool fill_set(instance *self, data_set set, const job *j) {
     EACH_OPERAND (i, operand, self->call) {
         if (operand->role == OPS_ROLE_OUTPUT || is_integer_type(operand->tensor->dtype))
             continue;
-        if (set == SET_SHORT || (set == SET_EXTREME && i <= has_two))
+        if ((set == SET_SHORT || set == SET_EXTREME) && i <= has_two)
             reshape_values(self, i, set);
         if ((set == SET_NAN || set == SET_INF) && (i == 0 || has_two))
             sprinkle(operand->tensor, set == SET_NAN ? NAN : INFINITY, &seed);

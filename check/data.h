@@ -31,6 +31,8 @@ static inline bool is_product(const ops_case *c) {
 /* The operand with this name, or null. */
 const ops_operand *find_named(const ops_case *c, const char *name);
 
+bool set_suits(const ops_case *c, data_set set);
+
 /* Fills the inputs of an instance on the host, and poisons its outputs. It fails only for a job's
  * values that do not fit the case. */
 bool fill_set(instance *self, data_set set, const job *j);

@@ -11,6 +11,9 @@
 /* Without --samples, the reference does about this much arithmetic for one data set. */
 #define MOST_FLOPS 4e9
 
+/* The sets at inaccessible pages are there to crash, and other sets have judged the values. */
+enum { GUARDED_SAMPLES = 1000 };
+
 enum { F32_BITS = 24, LARGEST_PRODUCT = 9, EPILOGUE_BITS = 5 };
 
 static int64_t output_elements(const ops_case *c) {
@@ -26,6 +29,8 @@ static double depth_of(const ops_case *c) {
 }
 
 static int64_t samples_for(const evidence *e) {
+    if (e->samples < 0 && (e->set == SET_END || e->set == SET_START))
+        return GUARDED_SAMPLES;
     if (e->samples >= 0 || ops_case_flops(e->before) <= MOST_FLOPS)
         return e->samples > 0 ? e->samples : 0;
     double pieces = (double)output_elements(e->before);
@@ -70,7 +75,7 @@ static bool judge_as(const evidence *e, ops_numerics numerics, ops_verdict *verd
         e->set == SET_GIVEN ? e->exact : e->set == SET_INTEGERS && is_exact_on_integers(e);
     options.numerics = numerics;
     options.samples = samples_for(e);
-    options.random_data = e->set == SET_RANDOM;
+    options.random_data = e->set == SET_RANDOM || e->set == SET_SHORT;
     options.context = e->context;
     *verdict = ops_verdict_defaults();
     return succeeded(
@@ -88,7 +93,10 @@ static const char *axis_name(const ops_case *c, int rank, int axis) {
     case OPS_KIND_GROUPNORM:
     case OPS_KIND_RESIZE:
     case OPS_KIND_PREPROCESS:
-        return axis == 0 ? "image" : axis == 1 ? "channel" : image[from_end < 2 ? from_end : 2];
+        return rank == 1   ? "channel"
+               : axis == 0 ? "image"
+               : axis == 1 ? "channel"
+                           : image[from_end < 2 ? from_end : 2];
     case OPS_KIND_ATTENTION:
         return from_end < 2 ? matrix[from_end] : from_end == 2 ? "head" : "batch";
     default: return matrix[from_end < 2 ? from_end : 2];
@@ -118,9 +126,9 @@ static void describe_region(const evidence *e, const ops_verdict *v, result *r) 
         describe_stretch(r, axis_name(e->after, t->rank, axis), t->shape[axis],
                          v->failed_first[axis], v->failed_last[axis], v->failed_step[axis]);
     APPEND(r->where, "%s",
-           *r->where                 ? " only"
-           : v->failed == v->checked ? "everywhere"
-                                     : "scattered");
+           *r->where                    ? " only"
+           : v->failed * 2 > v->checked ? "throughout"
+                                        : "scattered");
 }
 
 static bool still_holds_poison(const ops_tensor *t, const int64_t *index) {
@@ -146,7 +154,8 @@ static void explain(const evidence *e, const ops_verdict *v, result *r) {
                     failure());
     else if (isnan(v->worst_expected))
         set_failure("%s; a NaN is lost", failure());
-    describe_region(e, v, r);
+    if (v->checked > 1)
+        describe_region(e, v, r);
 }
 
 void describe_class(const ops_numerics *numerics, char text[LABEL_SIZE]) {
@@ -177,18 +186,19 @@ static void guess_from_random(const evidence *e, const ops_verdict *declared, cl
         return;
     found->bits = -log2(v.diff2 / ERROR_OF_ROUNDED_FACTORS);
     /* A few wild errors are a fault, and tell nothing about precision. */
-    bool widespread = found->bits > 3 && (v.failed * 10 > v.checked || v.worst_share < 10 * v.rms);
+    bool widespread = found->bits > 3 && (v.failed * 10 > v.checked || v.worst_share < 4);
     if (v.passed)
         APPEND(r->appears, "f32");
     else if (kind_of(e->before) == OPS_KIND_CONV && e->declared.winograd && fits(e, winograd))
         APPEND(r->appears, "f32, Winograd");
     else if (widespread && isfinite(v.worst_share)) {
-        found->ask_short = is_product(e->before);
+        found->undecided = is_product(e->before) ? r : NULL;
         APPEND(r->appears, "%s%.0f bits", v.bias < -v.rms / 2 ? "truncated, " : "", found->bits);
     }
 }
 
-static void guess_from_short(const evidence *e, const clues *found, result *r) {
+static void guess_from_short(const evidence *e, const clues *found) {
+    result *r = found->undecided;
     bool truncates = strstr(r->appears, "truncated");
     r->appears[0] = '\0';
     if (fits(e, (ops_numerics){0}))
@@ -206,8 +216,8 @@ static void guess_from_short(const evidence *e, const clues *found, result *r) {
 bool examine(const evidence *e, clues *found, result *r) {
     ops_numerics allowed = e->declared;
     allowed.winograd &= ((const ops_args *)ops_case_args(e->before))->math != OPS_MATH_STRICT;
-    if (e->set == SET_SHORT && found->ask_short)
-        guess_from_short(e, found, r);
+    if (e->set == SET_SHORT && found->undecided)
+        guess_from_short(e, found);
     if (r->outcome != OUTCOME_PASS)
         return false;
     r->set = e->set;

@@ -16,7 +16,8 @@ typedef struct evidence {
 
 /* What the random sets have shown of a backend's precision. */
 typedef struct clues {
-    bool ask_short; /* the random set left open whether inputs or sums are the short ones */
+    /* The random set's result, if that left open whether inputs or sums are the short ones. */
+    result *undecided;
     double bits;
 } clues;
 

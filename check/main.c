@@ -26,7 +26,7 @@ static void append_option(char *command, const char *name, const char *value) {
     }
 }
 
-static void write_command(const options *o, const job *j, outcome expected, data_set set,
+static void write_command(const options *o, const job *j, outcome expected,
                           char command[COMMAND_SIZE]) {
     append_word(command, COMMAND_SIZE, o->command[0]);
     append_option(command, "--device", o->device == OPS_DEVICE_CUDA ? "cuda" : NULL);
@@ -40,8 +40,11 @@ static void write_command(const options *o, const job *j, outcome expected, data
         append_text(command, COMMAND_SIZE, " --time-limit %g", o->time_limit);
     append_text(command, COMMAND_SIZE, " --seed %" PRIu64 "%s", j->seed,
                 j->exact ? " --exact" : "");
-    append_option(command, *j->values ? "--values" : "--data",
-                  *j->values ? j->values : set_names[set]);
+    char sets[LABEL_SIZE] = "";
+    for (data_set set = 0; set < DATA_SETS; set++)
+        if (j->sets >> set & 1)
+            APPEND(sets, "%s%s", *sets ? "," : "", set_names[set]);
+    append_option(command, *j->values ? "--values" : "--data", *j->values ? j->values : sets);
     append_word(command, COMMAND_SIZE, j->line);
 }
 
@@ -59,10 +62,10 @@ static void check_job(void *state, const job *j) {
     job small = *j;
     char command[COMMAND_SIZE] = "";
     if (is_fault(found.outcome)) {
-        small.sets = 1U << found.set;
+        small.sets &= (2U << found.set) - 1;
         if (s->faults++ < s->options->shrink)
             shrink(&s->worker, &small, &smallest);
-        write_command(s->options, &small, found.outcome, found.set, command);
+        write_command(s->options, &small, found.outcome, command);
     }
     bool shrank = strcmp(small.line, j->line) != 0;
     report_add(&s->report, &(entry){j, &found, shrank ? &smallest : NULL, command});

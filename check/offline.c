@@ -117,7 +117,7 @@ static bool write_sets(const options *o, const char *line, const char *root) {
                 open_context(o, OPS_DEVICE_REFERENCE, &context) &&
                 workload_create(&w, context, model, PLACE_ON_HOST);
     for (data_set set = 0; fine && set < DATA_SETS; set++)
-        fine = !(j.sets >> set & 1) || write_set(root, &w, &j, set);
+        fine = !(j.sets >> set & 1) || !set_suits(model, set) || write_set(root, &w, &j, set);
     workload_destroy(&w);
     ops_context_destroy(context);
     ops_case_destroy(model);

@@ -10,6 +10,7 @@
 /* Larger draws are thrown back: many small cases find more than a few large ones. */
 #define MOST_FLOPS 1e7
 #define MOST_BYTES 1e6
+#define ATTENTION_EFFORT 4 /* of its reference, for each operation, over that of a GEMM */
 
 /* clang-format off */
 #define TYPE "{||| dtype=f16| dtype=bf16}"
@@ -133,7 +134,8 @@ static bool accept(char line[OPS_LINE_SIZE], uint64_t *disturbing_seed) {
     ops_case *c;
     if (ops_case_parse(line, &c) != OPS_OK)
         return false;
-    bool small = ops_case_flops(c) <= MOST_FLOPS && instance_bytes(c) <= MOST_BYTES;
+    double effort = kind_of(c) == OPS_KIND_ATTENTION ? ATTENTION_EFFORT : 1;
+    bool small = effort * ops_case_flops(c) <= MOST_FLOPS && instance_bytes(c) <= MOST_BYTES;
     ops_case_format(c, line);
     if (disturbing_seed)
         disturb_layout(c, disturbing_seed, line);

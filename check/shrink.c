@@ -21,6 +21,19 @@ static bool has_budget(const search *s) {
     return s->attempts < MOST_ATTEMPTS && s->seconds < MOST_SECONDS;
 }
 
+/* Keeps the smaller job if it fails in the same way. */
+static bool try_job(search *s, const job *smaller) {
+    result r = worker_run(s->worker, smaller);
+    s->attempts++;
+    s->seconds += r.seconds;
+    if (r.outcome != s->result->outcome || r.set != s->result->set ||
+        r.is_only_wrong != s->result->is_only_wrong)
+        return false;
+    *s->job = *smaller;
+    *s->result = r;
+    return true;
+}
+
 static bool try_line(search *s, const char *line) {
     ops_case *parsed;
     if (!has_budget(s) || ops_case_parse(line, &parsed) != OPS_OK)
@@ -28,16 +41,7 @@ static bool try_line(search *s, const char *line) {
     job smaller = *s->job;
     ops_case_format(parsed, smaller.line);
     ops_case_destroy(parsed);
-    if (!strcmp(smaller.line, s->job->line))
-        return false;
-    result r = worker_run(s->worker, &smaller);
-    s->attempts++;
-    s->seconds += r.seconds;
-    if (r.outcome != s->result->outcome || r.is_only_wrong != s->result->is_only_wrong)
-        return false;
-    *s->job = smaller;
-    *s->result = r;
-    return true;
+    return strcmp(smaller.line, s->job->line) != 0 && try_job(s, &smaller);
 }
 
 /* Tries the line with `length` bytes at `at` replaced by a number, or by nothing if that is 0. */
@@ -91,6 +95,11 @@ static bool shrink_once_over(search *s) {
 
 void shrink(worker *w, job *j, result *r) {
     search s = {w, j, r, .seconds = r->seconds};
+    /* Some faults need the earlier data sets, such as inputs that are kept from the last run. */
+    job alone = *j;
+    alone.sets = 1U << r->set;
+    if (alone.sets != j->sets && has_budget(&s))
+        try_job(&s, &alone);
     /* Given values are laid out for their shape. */
     while (!*j->values && shrink_once_over(&s))
         continue;

@@ -4,6 +4,10 @@
 #include <float.h>
 #include <string.h>
 
+/* CUDA's cudaStreamPerThread. Unlike the default stream it can be captured into a graph, which a
+ * backend may do to time its candidates. */
+#define PER_THREAD_STREAM ((void *)2)
+
 static void cross(const subject *s) {
     atomic_fetch_add(s->crossings, 1);
 }
@@ -16,6 +20,7 @@ bool subject_open(subject *s, const options *o, _Atomic unsigned *crossings) {
     if (!succeeded(NULL, ops_context_create(&settings, &s->host)))
         return false;
     settings.device = o->device;
+    settings.stream = o->device == OPS_DEVICE_CUDA ? PER_THREAD_STREAM : NULL;
     if (!succeeded(NULL, ops_context_create(&settings, &s->context)) ||
         !succeeded(s->context, ops_set_solver(s->context, o->solver)))
         return false;

@@ -154,9 +154,10 @@ static void try_set(trial *t, workload *w, data_set set) {
 }
 
 static bool is_wanted(const trial *t, data_set set) {
-    bool chosen = t->job->sets >> set & 1 && t->result->outcome == OUTCOME_PASS;
+    bool chosen =
+        t->job->sets >> set & 1 && set_suits(t->model, set) && t->result->outcome == OUTCOME_PASS;
     if (set == SET_SHORT) /* it finds nothing that the random set does not */
-        return t->clues.ask_short || (chosen && !(t->job->sets >> SET_RANDOM & 1));
+        return t->clues.undecided || (chosen && !(t->job->sets >> SET_RANDOM & 1));
     return chosen &&
            ((set != SET_END && set != SET_START) || t->subject->options->device == OPS_DEVICE_CPU);
 }

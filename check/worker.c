@@ -138,6 +138,7 @@ static bool spawn_child(worker *w) {
 static result start_child(worker *w) {
     result r = w->desk->result = (result){0};
     w->desk->crossings = 0;
+    w->desk->job.sets = 0;
     if (spawn_child(w))
         r = await_child(w, false);
     else
@@ -176,7 +177,7 @@ static double seconds_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-result worker_run(worker *w, const job *j) {
+static result run_once(worker *w, const job *j) {
     result r = w->child ? (result){0} : start_child(w);
     if (!w->child)
         return r;
@@ -189,5 +190,13 @@ result worker_run(worker *w, const job *j) {
     /* A fault other than a wrong value may have damaged the process, or the GPU's context. */
     if (w->child && r.outcome == OUTCOME_FAIL && !r.is_only_wrong)
         end_child(w);
+    return r;
+}
+
+result worker_run(worker *w, const job *j) {
+    bool has_history = w->child && w->desk->job.sets;
+    result r = run_once(w, j);
+    if (r.outcome == OUTCOME_CRASH && has_history && run_once(w, j).outcome != OUTCOME_CRASH)
+        APPEND(r.message, "; not in a new process, so an earlier case may have damaged memory");
     return r;
 }

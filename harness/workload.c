@@ -1,6 +1,7 @@
 #include "harness/workload.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -66,6 +67,10 @@ bool workload_judge(workload *w, const ops_judge_options *options, ops_verdict *
                                               ops_case_args(after->call), options, verdict));
 }
 
+static double without_sign_of_nan(double value) {
+    return isnan(value) ? NAN : value;
+}
+
 void explain_verdict(const ops_verdict *verdict) {
     char index[OPS_MAX_RANK * 24] = "";
     for (int axis = 0; axis < verdict->worst_rank; axis++)
@@ -73,5 +78,6 @@ void explain_verdict(const ops_verdict *verdict) {
                  axis ? ", " : "", verdict->worst_index[axis]);
     set_failure("%" PRId64 " of %" PRId64 " elements are wrong; %s[%s] is %.9g, not %.9g +- %.2g",
                 verdict->failed, verdict->checked, verdict->worst_operand, index,
-                verdict->worst_actual, verdict->worst_expected, verdict->worst_bound);
+                without_sign_of_nan(verdict->worst_actual),
+                without_sign_of_nan(verdict->worst_expected), verdict->worst_bound);
 }

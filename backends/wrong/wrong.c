@@ -21,6 +21,7 @@
     X(one_bad)         /* one element in a million is off by a ten-thousandth */                  \
     X(unwritten)       /* skips the last element */                                               \
     X(overrun) X(underrun) X(overread) X(gaps) X(clobbered_input)                                  \
+    X(stale_input)     /* keeps the first element of a from prepare() */ \
     X(reads_output)    /* computes 0 * y */                                                        \
     X(lost_nan)        /* has ReLU as fmax() */                                                    \
     X(batch_order)     /* sums backwards for a single row */                                       \
@@ -40,6 +41,7 @@ enum { F16_BITS = 11, BF16_BITS = 8, F32_BITS = 24, VECTOR = 8, MILLION = 100000
 typedef struct state {
     fault fault;
     bool declared;
+    float kept;
     ops_context *reference;
 } state;
 
@@ -70,14 +72,24 @@ static void close_backend(ops_backend_session *session) {
     free(session->state);
 }
 
-static ops_status prepare(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
-    const state *s = session->state;
+static bool is_plain_gemm(const void *args) {
     const ops_gemm_args *g = args;
-    if (s->fault >= FAULT_pad)
+    return ((const ops_args *)args)->kind == OPS_KIND_GEMM && g->y->rank == 2 && !g->scale &&
+           !g->bias && !g->residual && g->act <= OPS_ACT_RELU && ops_tensor_elements(g->y) > 0;
+}
+
+static bool is_around_reference(fault f, const void *args) {
+    return f >= FAULT_pad || (f == FAULT_none && !is_plain_gemm(args));
+}
+
+static ops_status prepare(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
+    state *s = session->state;
+    if (is_around_reference(s->fault, args))
         return OPS_OK;
-    if (s->fault == FAULT_declines || g->kind != OPS_KIND_GEMM || g->y->rank != 2 || g->scale ||
-        g->bias || g->residual || g->act > OPS_ACT_RELU || !ops_tensor_elements(g->y))
+    if (s->fault == FAULT_declines || !is_plain_gemm(args))
         return DECLINE(session, "this fault is in plain GEMM only");
+    const ops_tensor *a = ((const ops_gemm_args *)args)->a;
+    s->kept = a->data ? (float)ops_element_get(a->dtype, a->data, 0) : 0;
     if (s->declared) {
         plan->numerics.input_bits = s->fault == FAULT_tf32   ? F16_BITS
                                     : s->fault == FAULT_bf16 ? BF16_BITS
@@ -97,7 +109,8 @@ static double at(const ops_tensor *t, int64_t row, int64_t col) {
     return ops_element_get(t->dtype, t->data, row * t->strides[0] + col * t->strides[1]);
 }
 
-static double dot(fault f, const ops_gemm_args *g, int64_t i, int64_t j) {
+static double dot(const state *s, const ops_gemm_args *g, int64_t i, int64_t j) {
+    fault f = s->fault;
     int64_t depth = g->alpha == 0 ? 0 : g->a->shape[1], n = g->y->shape[1];
     if (f == FAULT_tail || (f == FAULT_last_column && n % VECTOR == 1 && j == n - 1))
         depth -= depth % VECTOR;
@@ -105,7 +118,8 @@ static double dot(fault f, const ops_gemm_args *g, int64_t i, int64_t j) {
     double sum = 0;
     for (int64_t step = 0; step < depth; step++) {
         int64_t p = f == FAULT_batch_order && g->y->shape[0] == 1 ? depth - 1 - step : step;
-        double a = at(g->a, i, p), b = at(g->b, p, j);
+        double a = f == FAULT_stale_input && i + p == 0 ? s->kept : at(g->a, i, p);
+        double b = at(g->b, p, j);
         sum += input_bits ? keep_bits(a, input_bits, rint) * keep_bits(b, input_bits, rint) : a * b;
         sum = f == FAULT_f16_sums         ? keep_bits(sum, F16_BITS, rint)
               : f == FAULT_truncated_sums ? keep_bits(sum, F32_BITS, trunc)
@@ -114,12 +128,13 @@ static double dot(fault f, const ops_gemm_args *g, int64_t i, int64_t j) {
     return sum;
 }
 
-static void multiply(fault f, const ops_gemm_args *g) {
+static void multiply(const state *s, const ops_gemm_args *g) {
+    fault f = s->fault;
     const ops_tensor *y = g->y;
     int64_t n = y->shape[1], count = ops_tensor_elements(y);
     for (int64_t position = 0; position < count - (f == FAULT_unwritten); position++) {
         int64_t i = position / n, j = position % n;
-        double value = g->alpha * dot(f, g, i, j);
+        double value = g->alpha * dot(s, g, i, j);
         if (g->beta != 0 || f == FAULT_reads_output)
             value += g->beta * at(y, i, j);
         if (g->act == OPS_ACT_RELU)
@@ -143,7 +158,10 @@ static ops_status misbehave(ops_backend_session *session, fault f, const ops_gem
     case FAULT_overrun: *end_of(y) = 0; break;
     case FAULT_underrun: end_of(y)[-1 - (ptrdiff_t)ops_tensor_bytes(y, NULL)] = 0; break;
     case FAULT_overread: (void)*(volatile char *)end_of(g->b); break;
-    case FAULT_clobbered_input: *(char *)g->a->data ^= 1; break;
+    case FAULT_clobbered_input:
+        if (g->a->data)
+            *(char *)g->a->data ^= 1;
+        break;
     case FAULT_gaps:
         if (y->shape[0] > 1 && y->strides[0] > y->shape[1] && y->strides[1] == 1)
             ops_element_set(y->dtype, y->data, y->shape[1], 0);
@@ -209,9 +227,9 @@ static ops_status run_altered(const state *s, const void *original) {
 static ops_status run(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
     (void)plan;
     const state *s = session->state;
-    if (s->fault >= FAULT_pad)
+    if (is_around_reference(s->fault, args))
         return run_altered(s, args);
-    multiply(s->fault, args);
+    multiply(s, args);
     return misbehave(session, s->fault, args);
 }
 

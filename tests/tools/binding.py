@@ -63,13 +63,13 @@ def check(status, context=None):
 
 
 def array_for(operand, rng):
-    """Typical random values, with the operand's strides, which must not be negative."""
+    """Typical random f32 values, with the operand's strides, which must not be negative."""
     tensor = operand.tensor.contents
     dtype = np.dtype(DTYPES[tensor.dtype])
     shape, strides = tensor.shape[: tensor.rank], tensor.strides[: tensor.rank]
     span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
     if dtype.kind == "f":
-        storage = rng.uniform(operand.low, operand.high, span)
+        storage = rng.uniform(operand.low, operand.high, span).astype("f4")
     else:
         storage = rng.integers(int(operand.low), int(operand.high), span, endpoint=True)
     array = np.ndarray(
@@ -80,7 +80,7 @@ def array_for(operand, rng):
 
 
 def reference_context():
-    """The options' size comes from an inline helper, out of ctypes' reach, so it is searched for."""
+    """Searches for the options' size, which only an inline helper gives."""
     context = c.c_void_p()
     for size in range(ContextOptions.left_zero.offset, c.sizeof(ContextOptions), 8):
         options = ContextOptions(size, DEVICE_REFERENCE, 0, 1, None, 1 << 60)
