@@ -165,6 +165,9 @@ void describe_class(const ops_numerics *numerics, char text[LABEL_SIZE]) {
     if (numerics->accumulator_bits)
         append_text(text, LABEL_SIZE, "%ssums of %d bits", *text ? ", " : "",
                     numerics->accumulator_bits);
+    if (numerics->function_bits)
+        append_text(text, LABEL_SIZE, "%sfunctions of %d bits", *text ? ", " : "",
+                    numerics->function_bits);
     append_text(text, LABEL_SIZE, "%s%s", *text ? "" : "f32",
                 numerics->winograd ? ", Winograd" : "");
 }
@@ -186,7 +189,8 @@ static void guess_from_random(const evidence *e, const ops_verdict *declared, cl
         return;
     found->bits = -log2(v.diff2 / ERROR_OF_ROUNDED_FACTORS);
     /* A few wild errors are a fault, and tell nothing about precision. */
-    bool widespread = found->bits > 3 && (v.failed * 10 > v.checked || v.worst_share < 4);
+    bool widespread = found->bits > 3 && found->bits < F32_BITS &&
+                      (v.failed * 10 > v.checked || v.worst_share < 4);
     if (v.passed)
         APPEND(r->appears, "f32");
     else if (kind_of(e->before) == OPS_KIND_CONV && e->declared.winograd && fits(e, winograd))
@@ -215,7 +219,8 @@ static void guess_from_short(const evidence *e, const clues *found) {
 
 bool examine(const evidence *e, clues *found, result *r) {
     ops_numerics allowed = e->declared;
-    allowed.winograd &= ((const ops_args *)ops_case_args(e->before))->math != OPS_MATH_STRICT;
+    if (((const ops_args *)ops_case_args(e->before))->math == OPS_MATH_STRICT)
+        allowed.winograd = allowed.function_bits = 0;
     if (e->set == SET_SHORT && found->undecided)
         guess_from_short(e, found);
     if (r->outcome != OUTCOME_PASS)

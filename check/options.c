@@ -24,6 +24,7 @@ enum {
     KEY_SHRINK,
     KEY_INPUT_BITS,
     KEY_ACCUMULATOR_BITS,
+    KEY_FUNCTION_BITS,
     KEY_WINOGRAD,
     KEY_VERSION,
     KEY_WORKER
@@ -53,6 +54,7 @@ static const struct argp_option known[] = {
     {.doc = "For verify, the numeric class of what made the results:"},
     {"input-bits", KEY_INPUT_BITS, "N", 0, "factors are rounded to N significant bits (TF32: 11)"},
     {"accumulator-bits", KEY_ACCUMULATOR_BITS, "N", 0, "sums have N significant bits (24)"},
+    {"function-bits", KEY_FUNCTION_BITS, "N", 0, "activations and softmax are right to N bits"},
     {"winograd", KEY_WINOGRAD, NULL, 0, "convolutions use Winograd's transforms"},
     {"version", KEY_VERSION, NULL, 0, "Print the version", -1},
     {"worker", KEY_WORKER, "CHANNEL", OPTION_HIDDEN},
@@ -145,6 +147,7 @@ static error_t read_option(int key, char *text, struct argp_state *state) {
     case KEY_ACCUMULATOR_BITS:
         o->numerics.accumulator_bits = (int)whole_number(&a, 2, MOST_BITS);
         break;
+    case KEY_FUNCTION_BITS: o->numerics.function_bits = (int)whole_number(&a, 2, MOST_BITS); break;
     case KEY_WINOGRAD: o->numerics.winograd = 1; break;
     case KEY_VERSION: printf("ops-check %s\n", ops_version()); exit(0);
     case KEY_WORKER: o->worker = text; break;

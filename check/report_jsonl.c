@@ -42,9 +42,9 @@ static void add(report *r, const entry *e) {
     json_object_set_new(row, "shrunk", e->shrunk ? finding(e->shrunk) : json_null());
     json_object_set_new(row, "algorithm", text_or_null(found->algorithm));
     json_object_set_new(row, "declared",
-                        json_pack("{si si sb}", "input_bits", declared->input_bits,
-                                  "accumulator_bits", declared->accumulator_bits, "winograd",
-                                  declared->winograd));
+                        json_pack("{si si si sb}", "input_bits", declared->input_bits,
+                                  "accumulator_bits", declared->accumulator_bits, "function_bits",
+                                  declared->function_bits, "winograd", declared->winograd));
     json_object_set_new(row, "appears", text_or_null(found->appears));
     json_object_set_new(row, "elements", json_integer(found->elements));
     json_object_set_new(row, "measures", measures(&found->measures));

@@ -51,6 +51,14 @@ static double share_of_bound(ops_dtype dtype, bounded expected, double actual) {
     return expected.bound > 0 ? fabs(actual - expected.value) / expected.bound : INFINITY;
 }
 
+/* What a class that approximates its functions adds to the error of a value of this size. */
+static double approximation_error(const trial *t, double size) {
+    int bits = t->options.numerics.function_bits;
+    ops_kind kind = t->before.op->kind;
+    bool applies = bits && isfinite(size) && (kind == OPS_KIND_ACT || kind == OPS_KIND_SOFTMAX);
+    return applies ? ldexp(fmax(size, 1), -bits) : 0;
+}
+
 static void compare(ref_sink *sink, int operand, const int64_t *index, bounded expected) {
     judge_sink *judge = (judge_sink *)sink;
     const call *after = &judge->trial->after;
@@ -59,6 +67,8 @@ static void compare(ref_sink *sink, int operand, const int64_t *index, bounded e
     double actual = ref_load(tensor, offset_of(tensor, index)), size = fabs(expected.value);
     double usual =
         (sink->usual > 0 ? sink->usual : expected.bound / 2) + rounding_bound(dtype, size);
+    double approximation = approximation_error(judge->trial, size);
+    usual += approximation, expected.bound += approximation;
     if (judge->trial->options.exact)
         expected.bound = 0;
     else if (isfinite(size))
@@ -131,6 +141,7 @@ static ops_status read_options(const ops_judge_options *given, ops_judge_options
         TRY(read_sized("options", given, sizeof *options, options, sizeof *options));
     if (options->context && options->context->machine.device == OPS_DEVICE_CUDA)
         return INVALID("context is a GPU's, but judging needs a CPU's or none");
+    TRY(check_bits("function_bits", options->numerics.function_bits));
     TRY(check_bits("input_bits", options->numerics.input_bits));
     return check_bits("accumulator_bits", options->numerics.accumulator_bits);
 }

@@ -1,5 +1,6 @@
 """ops-check passes what is right, and catches and explains each deliberately wrong backend."""
 
+import json
 import os
 import subprocess
 import xml.etree.ElementTree as xml
@@ -190,6 +191,15 @@ def test_onednn_raises_no_false_alarm():
     needs_peer("onednn")
     count = os.environ.get("OPS_PEER_CASES", 500)
     assert rows("--backend", "onednn", "--random", count, "--data", "random,integers", status=0)
+
+
+@pytest.mark.parametrize("case", ["act fn=relu shape=99", "pool mode=max c=9 in=8x8 kernel=2"])
+def test_onednn_is_seen_to_lose_nan(case):
+    needs_peer("onednn")
+    row = json.loads(check("--backend", "onednn", "--format", "jsonl", case).stdout)
+    if "avx2" not in row["algorithm"]:
+        pytest.skip("the fault is known of its AVX2 kernels")
+    assert (row["data"], "a NaN is lost" in row["message"]) == ("nan", True)
 
 
 @pytest.mark.parametrize(

@@ -147,3 +147,12 @@ def test_a_folder_without_sets_is_bad_usage(tmp_path):
         ["gen", GEMM],
     ):
         assert check(*arguments).returncode == 2
+
+
+@pytest.mark.parametrize(("math", "status"), [("default", 0), ("strict", 1)])
+def test_an_approximate_function_passes_only_if_declared_and_allowed(tmp_path, math, status):
+    (folder,) = generate(f"act fn=log shape=500 math={math}", tmp_path, "--data", "random")
+    np.save(folder / "y.npy", np.round(np.log(np.load(folder / "x.npy")) * 2**16) / 2**16)
+    assert rows("verify", tmp_path, status=1)
+    assert rows("verify", tmp_path, "--function-bits", 20, status=1)
+    assert rows("verify", tmp_path, "--function-bits", 16, status=status)
