@@ -18,8 +18,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 LONGEST_LABEL = 80
 ROW_INCHES = 0.19
 FASTER, SLOWER, GUIDE = "#2a78b5", "#d95f02", "#444444"
-# A dollar sign in a name starts no formula, and an SVG holds names as text.
-STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "libops", "font.size": 8}
 
 
 class InputError(Exception):
@@ -193,7 +191,9 @@ def main() -> int:
         (speedup_chart, options.speedup if named else Path("speedup.svg"), "was raced with --vs"),
         (roofline, options.roofline if named else Path("roofline.svg"), "counts operations"),
     ]
-    mpl.rcParams.update(STYLE)
+    mpl.rc("text", parse_math=False)  # a dollar sign in a name starts no formula
+    mpl.rc("svg", fonttype="none", hashsalt="libops")  # names stay text; ids stay the same
+    mpl.rc("font", size=8)
     status = 0
     try:
         suites = [read_suite(path) for path in options.results]
