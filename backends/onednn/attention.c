@@ -33,15 +33,10 @@ static dnnl_status_t fill_causal_mask(const ops_attention_args *a, dnnl_memory_t
 
 static dnnl_status_t add_scores(job *j, dnnl_memory_desc_t layout, dnnl_memory_t *scores) {
     const ops_attention_args *a = j->args;
-    const int mask_argument = DNNL_ARG_ATTR_MULTIPLE_POST_OP(1) | DNNL_ARG_SRC_1;
     ops_tensor q = grouped(a, a->q), k = ops_tensor_transposed(grouped(a, a->k));
-    ops_tensor causal = ops_tensor_matrix(OPS_F32, NULL, a->q->shape[2], a->k->shape[2]);
-    ops_tensor mask = a->mask ? grouped(a, a->mask) : with_rank(&causal, GROUPED_RANK);
     float scale = isnan(a->scale) ? 1 / sqrtf((float)a->q->shape[3]) : a->scale;
     DNNL(dnnl_post_ops_create(&j->post_ops));
     DNNL(dnnl_post_ops_append_eltwise(j->post_ops, dnnl_eltwise_linear, scale, 0));
-    if (a->mask || a->causal)
-        DNNL(dnnl_post_ops_append_binary(j->post_ops, dnnl_binary_add, describe(j, &mask)));
     DNNL(dnnl_primitive_attr_create(&j->attributes));
     DNNL(dnnl_primitive_attr_set_post_ops(j->attributes, j->post_ops));
     DNNL(dnnl_matmul_primitive_desc_create(next_description(j), j->engine, describe(j, &q),
@@ -49,11 +44,24 @@ static dnnl_status_t add_scores(job *j, dnnl_memory_desc_t layout, dnnl_memory_t
     DNNL(add_step(j));
     DNNL(bind_tensor(j, DNNL_ARG_SRC, &a->q, &q));
     DNNL(bind_tensor(j, DNNL_ARG_WEIGHTS, &a->k, &k));
-    DNNL(bind_temporary(j, DNNL_ARG_DST, scores));
-    if (!a->causal)
-        return a->mask ? bind_tensor(j, mask_argument, &a->mask, &mask) : dnnl_success;
+    return bind_temporary(j, DNNL_ARG_DST, scores);
+}
+
+/* A step of its own: as a post-op, a broadcast mask sends the product to oneDNN's reference code.
+ */
+static dnnl_status_t add_mask(job *j, dnnl_memory_desc_t layout, dnnl_memory_t scores) {
+    const ops_attention_args *a = j->args;
+    ops_tensor causal = ops_tensor_matrix(OPS_F32, NULL, a->q->shape[2], a->k->shape[2]);
+    ops_tensor mask = a->mask ? grouped(a, a->mask) : with_rank(&causal, GROUPED_RANK);
+    DNNL(dnnl_binary_primitive_desc_create(next_description(j), j->engine, dnnl_binary_add, layout,
+                                           describe(j, &mask), layout, NULL));
+    DNNL(add_step(j));
+    DNNL(bind_temporary(j, DNNL_ARG_SRC_0, &scores));
+    DNNL(bind_temporary(j, DNNL_ARG_DST, &scores));
+    if (a->mask)
+        return bind_tensor(j, DNNL_ARG_SRC_1, &a->mask, &mask);
     dnnl_memory_t hidden = NULL;
-    DNNL(bind_temporary(j, mask_argument, &hidden));
+    DNNL(bind_temporary(j, DNNL_ARG_SRC_1, &hidden));
     return fill_causal_mask(a, hidden);
 }
 
@@ -71,6 +79,8 @@ dnnl_status_t prepare_attention(job *j) {
     dnnl_memory_desc_t layout = describe_with_tag(j, &shape, dnnl_abcde);
     dnnl_memory_t scores = NULL;
     DNNL(add_scores(j, layout, &scores));
+    if (a->mask || a->causal)
+        DNNL(add_mask(j, layout, scores));
 
     DNNL(dnnl_softmax_forward_primitive_desc_create(next_description(j), j->engine,
                                                     dnnl_forward_inference, dnnl_softmax_accurate,

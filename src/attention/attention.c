@@ -135,6 +135,7 @@ const op_def attention_op = {
     .refine_operand = refine_operand,
     .flops = flops,
     .cpu = &attention_cpu_solvers,
+    .cuda = IF_CUDA(&attention_cuda_solvers),
     .reference = &attention_reference,
     .syntax = &attention_syntax,
 };

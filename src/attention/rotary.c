@@ -88,6 +88,7 @@ const op_def rotary_op = {
     .problem_bytes = sizeof(rotary_problem),
     .refine_operand = refine_operand,
     .cpu = &rotary_cpu_solvers,
+    .cuda = IF_CUDA(&rotary_cuda_solvers),
     .reference = &rotary_reference,
     .syntax = &rotary_syntax,
 };

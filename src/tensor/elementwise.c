@@ -70,6 +70,7 @@ const op_def copy_op = {
     .problem_bytes = sizeof(elementwise_problem),
     .refine_operand = refine_copy,
     .cpu = &copy_cpu_solvers,
+    .cuda = IF_CUDA(&copy_cuda_solvers),
     .reference = &copy_reference,
     .syntax = &copy_syntax,
 };
@@ -102,6 +103,7 @@ const op_def fill_op = {
     .analyze = analyze_fill,
     .problem_bytes = sizeof(elementwise_problem),
     .cpu = &fill_cpu_solvers,
+    .cuda = IF_CUDA(&fill_cuda_solvers),
     .reference = &fill_reference,
     .syntax = &fill_syntax,
 };
@@ -175,6 +177,7 @@ const op_def gather_op = {
     .refine_operand = refine_gather,
     .bytes = gather_bytes,
     .cpu = &gather_cpu_solvers,
+    .cuda = IF_CUDA(&gather_cuda_solvers),
     .reference = &gather_reference,
     .syntax = &gather_syntax,
 };
@@ -229,6 +232,7 @@ const op_def binary_op = {
     .problem_bytes = sizeof(elementwise_problem),
     .refine_operand = refine_binary,
     .cpu = &binary_cpu_solvers,
+    .cuda = IF_CUDA(&binary_cuda_solvers),
     .reference = &binary_reference,
     .syntax = &binary_syntax,
 };

@@ -80,6 +80,7 @@ const op_def reduce_op = {
     .analyze = analyze,
     .problem_bytes = sizeof(reduce_problem),
     .cpu = &reduce_cpu_solvers,
+    .cuda = IF_CUDA(&reduce_cuda_solvers),
     .reference = &reduce_reference,
     .syntax = &reduce_syntax,
 };

@@ -103,6 +103,7 @@ const op_def resize_op = {
     .problem_bytes = sizeof(resize_problem),
     .refine_operand = refine_pixels,
     .cpu = &resize_cpu_solvers,
+    .cuda = IF_CUDA(&resize_cuda_solvers),
     .reference = &resize_reference,
     .syntax = &resize_syntax,
 };
@@ -161,6 +162,7 @@ const op_def preprocess_op = {
     .problem_bytes = sizeof(resize_problem),
     .refine_operand = refine_pixels,
     .cpu = &preprocess_cpu_solvers,
+    .cuda = IF_CUDA(&preprocess_cuda_solvers),
     .reference = &preprocess_reference,
     .syntax = &preprocess_syntax,
 };

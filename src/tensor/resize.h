@@ -41,7 +41,7 @@ typedef struct taps {
 ANY_DEVICE taps taps_of(const resize_problem *p, int axis, int64_t i) {
     const resize_axis *a = &p->axis[axis];
     double place =
-        fmin(fmax(((double)i * a->step + a->start) / a->divisor, 0), (double)(a->in - 1));
+        fmin(fmax(((double)i * a->step + a->start) / a->divisor, 0.0), (double)(a->in - 1));
     double below = floor(place), part = place - below;
     taps found = {(int64_t)below, 1, 0};
     if (p->mode == OPS_RESIZE_LINEAR)

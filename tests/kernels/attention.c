@@ -24,7 +24,20 @@ TEST(common_head_widths_are_right_in_each_type) {
         }
 }
 
-TEST(long_sequences_are_right_on_tensor_cores) {
+static bool sampled_queries_pass(workload *w, const instance *after, const ops_choice *choice,
+                                 void *state) {
+    (void)after, (void)state;
+    ops_judge_options options = ops_judge_defaults();
+    options.numerics = choice->numerics;
+    options.samples = 24;
+    ops_verdict verdict;
+    MUST(workload_judge(w, &options, &verdict));
+    if (!verdict.passed)
+        explain_verdict(&verdict);
+    return verdict.passed;
+}
+
+TEST(long_sequences_are_right) {
     static const char *const variants[] = {"seq=256",
                                            "seq=300 causal=1 lse=1",
                                            "seq=130 kv_seq=700 causal=bottom_right layout=bshd",
@@ -33,12 +46,17 @@ TEST(long_sequences_are_right_on_tensor_cores) {
                                            "seq=70 kv_seq=200 mask=bool",
                                            "seq=70 kv_seq=200 mask=add scale=-0.1"};
     static const int dims[] = {64, 128, 40, 96, 256};
-    if (!testing_cuda())
-        skip();
     for (int i = 0; i < LENGTH(variants); i++)
-        for (int j = 0; j < LENGTH(dims); j++)
-            check_case("attention n=%d heads=2 kv_heads=%d dim=%d dtype=%s %s", j ? 1 : 2,
-                       1 + i % 2, dims[j], types[1 + (i + j) % 2], variants[i]);
+        for (int j = 0; j < (testing_cuda() ? LENGTH(dims) : 1); j++) {
+            workload w;
+            /* On a GPU, some cases have more tiles than there are processors. */
+            make_workload(&w, "attention n=%d heads=2 kv_heads=%d dim=%d dtype=%s %s",
+                          testing_cuda() && j == i % 2 ? 70 : 1, 1 + i % 2, dims[j],
+                          types[1 + (i + j) % 2], variants[i]);
+            for_each_solver(&w, sampled_queries_pass, NULL);
+            workload_destroy(&w);
+        }
+    assert_true(!testing_cuda() || solver_has_run("attention.cuda_mma"));
 }
 
 TEST(masks_broadcast) {

@@ -1,0 +1,8 @@
+#ifndef OPS_BACKENDS_CUDNN_ATTENTION_H
+#define OPS_BACKENDS_CUDNN_ATTENTION_H
+
+#include "peer.h"
+
+void offer_attention(search *s);
+
+#endif
