@@ -3,8 +3,8 @@
 #include "core/streaming.h"
 #include "pool/kernels.h"
 
-/* The parts that each of these axes is cut into. */
-enum { KNOB_CHANNELS, KNOB_ROWS, KNOB_COLUMNS };
+/* The parts that each of these axes is cut into, and the kind of stores. */
+enum { KNOB_CHANNELS, KNOB_ROWS, KNOB_COLUMNS, KNOB_STREAM };
 
 enum {
     FOLD_CYCLES = 15, /* to find a window, and to start and end a fold's loops */
@@ -40,7 +40,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
     range tiles = items_of_task(l, count_tiles(p, knob), task);
     for (int64_t i = 0; i < tiles.count; i++) {
         int64_t number = tiles.first + i;
-        pool_tile t = {.problem = p, .scratch = slot};
+        pool_tile t = {.problem = p, .scratch = slot, .stream = knob[KNOB_STREAM]};
         t.columns = split_evenly(p->axis[WIDTH].out, 1, knob[KNOB_COLUMNS],
                                  take_digit(&number, knob[KNOB_COLUMNS]));
         t.rows = split_evenly(p->axis[HEIGHT].out, 1, knob[KNOB_ROWS],
@@ -62,7 +62,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
 typedef struct tiling {
     double cycles_per_pixel; /* of y, with all its channels */
     int64_t most_columns;    /* of a tile, as scratch allows; 0 for a kernel without scratch */
-    bool whole_pixels;
+    bool whole_pixels, can_stream;
 } tiling;
 
 static int64_t cut(int64_t *wanted, int64_t size, int64_t least) {
@@ -93,7 +93,14 @@ static void offer_tiles(const request *r, offers *to, tiling how) {
         c.knob[KNOB_CHANNELS] = cut(&wanted, blocks, 1);
     int64_t tiles = count_tiles(p, c.knob);
     spread(&c, r->machine, tiles, cycles / (double)tiles);
-    offer(to, &c);
+    /* It is mostly x that pushes y out of the caches. */
+    int64_t inputs =
+        p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in * p->batch * p->channels;
+    if (how.can_stream)
+        offer_both_stores(to, c, KNOB_STREAM,
+                          inputs / 2 + slices * height * width * p->channels / 2);
+    else
+        offer(to, &c);
 }
 
 static double band_rows(const pool_problem *p) {
@@ -120,7 +127,10 @@ static const char *refuse_channels(const request *r) {
 static void propose_channels(const request *r, offers *to) {
     const pool_problem *p = r->problem;
     double row = channel_vectors(r) * (double)p->axis[WIDTH].taps + 1;
-    offer_tiles(r, to, (tiling){.cycles_per_pixel = band_rows(p) * row});
+    const double reloading = 1.2; /* overlapping windows read their rows again, often from L2 */
+    if (p->axis[HEIGHT].taps > p->axis[HEIGHT].stride)
+        row *= reloading;
+    offer_tiles(r, to, (tiling){.cycles_per_pixel = band_rows(p) * row, .can_stream = true});
 }
 
 static const char *refuse_separable(const request *r) {

@@ -18,6 +18,7 @@ typedef struct pool_tile {
     int64_t image, depth;
     range channels, rows, columns;
     float *scratch;
+    bool stream; /* the channels kernel stores y past the caches */
 } pool_tile;
 
 typedef void (*pool_kernel)(const pool_tile *t);

@@ -11,7 +11,8 @@
 enum {
     CHAINS = 4,
     STEP = CHAINS * LANES,
-    STREAMS = 9 /* a larger window is read row by row, as prefetchers can follow */
+    AHEAD_BYTES = 1024, /* of each of several rows: together they cover the latency of memory */
+    STREAMS = 9         /* a larger window is read row by row, as prefetchers can follow */
 };
 
 /* A count of things that lie `step` apart. */
@@ -30,31 +31,53 @@ typedef struct fold {
     int64_t to_step;
     bool onto;    /* `to` is one more term */
     float factor; /* of a sum */
+    bool large;   /* `from` is fetched ahead, and `to` may be stored past the caches */
 } fold;
+
+SIMD_INLINE vf combine_three(bool is_max, vf a, vf b, vf c) {
+    return is_max ? vf_max3_or_nan(a, b, c) : vf_add(vf_add(a, b), c);
+}
 
 SIMD_INLINE void fold_vectors(bool is_max, const fold *f, int64_t i, int vectors, int64_t lanes) {
     vf value[CHAINS];
     UNROLLED_FOR (c, CHAINS)
         if (c < vectors)
             value[c] = vf_load_upto(f->from + i + c * LANES, lanes);
-    for (int64_t row = 0; row < f->rows.count; row++)
-        for (int64_t tap = row == 0; tap < f->taps.count; tap++) {
-            const float *from = f->from + i + row * f->rows.step + tap * f->taps.step;
+#pragma GCC unroll 3
+    for (int64_t row = 0; row < f->rows.count; row++) {
+        const float *from = f->from + i + row * f->rows.step;
+        int64_t tap = row == 0, step = f->taps.step;
+        for (; tap + 1 < f->taps.count; tap += 2)
             UNROLLED_FOR (c, CHAINS)
                 if (c < vectors)
-                    value[c] = combine(is_max, vf_load_upto(from + c * LANES, lanes), value[c]);
-        }
+                    value[c] = combine_three(
+                        is_max, vf_load_upto(from + tap * step + c * LANES, lanes),
+                        vf_load_upto(from + (tap + 1) * step + c * LANES, lanes), value[c]);
+        UNROLLED_FOR (c, CHAINS)
+            if (c < vectors && tap < f->taps.count)
+                value[c] =
+                    combine(is_max, vf_load_upto(from + tap * step + c * LANES, lanes), value[c]);
+        /* Of three overlapping rows or columns, the first is in cache already. */
+        for (tap = 1; f->large && vectors == CHAINS && row + 2 >= f->rows.count &&
+                      tap <= min64(f->taps.count, 2);
+             tap++)
+            prefetch_floats(from + (f->taps.count - tap) * step, AHEAD_BYTES, STEP);
+    }
     UNROLLED_FOR (c, CHAINS)
         if (c < vectors && f->onto)
             value[c] = combine(is_max, vf_load_upto(f->to + i + c * LANES, lanes), value[c]);
     UNROLLED_FOR (c, CHAINS)
-        if (c < vectors)
-            vf_store_upto(f->to + i + c * LANES,
-                          is_max ? value[c] : vf_mul(value[c], vf_set(f->factor)), lanes);
+        if (c < vectors) {
+            vf result = is_max ? value[c] : vf_mul(value[c], vf_set(f->factor));
+            if (vectors == CHAINS && f->large)
+                vf_stream(f->to + i + c * LANES, result);
+            else
+                vf_store_upto(f->to + i + c * LANES, result, lanes);
+        }
 }
 
-SIMD_INLINE void fold_runs(bool is_max, fold f, int64_t rows, int64_t taps) {
-    f.rows.count = rows, f.taps.count = taps;
+SIMD_INLINE void fold_runs(bool is_max, fold f, int64_t rows, int64_t taps, bool large) {
+    f.rows.count = rows, f.taps.count = taps, f.large = large;
     for (int64_t run = 0; run < f.runs.count; run++, f.from += f.runs.step, f.to += f.to_step) {
         int64_t i = 0;
         for (; i <= f.count - STEP; i += STEP)
@@ -68,16 +91,19 @@ SIMD_INLINE void fold_runs(bool is_max, fold f, int64_t rows, int64_t taps) {
 
 /* The most common windows get loops without a loop inside. */
 SIMD_INLINE void fold_any_window(bool is_max, const fold *f) {
-    if (f->rows.count == 1 && f->taps.count == 2)
-        fold_runs(is_max, *f, 1, 2);
-    else if (f->rows.count == 1 && f->taps.count == 3)
-        fold_runs(is_max, *f, 1, 3);
-    else if (f->rows.count == 2 && f->taps.count == 2)
-        fold_runs(is_max, *f, 2, 2);
-    else if (f->rows.count == 1)
-        fold_runs(is_max, *f, 1, f->taps.count);
+    int64_t rows = f->rows.count, taps = f->taps.count;
+    if (rows == 1 && taps == 2)
+        fold_runs(is_max, *f, 1, 2, false);
+    else if (rows == 1 && taps == 3)
+        fold_runs(is_max, *f, 1, 3, false);
+    else if (rows == 1)
+        fold_runs(is_max, *f, 1, taps, false);
+    else if (rows == 2 && taps == 2)
+        f->large ? fold_runs(is_max, *f, 2, 2, true) : fold_runs(is_max, *f, 2, 2, false);
+    else if (rows == 3 && taps == 3 && f->large)
+        fold_runs(is_max, *f, 3, 3, true);
     else
-        fold_runs(is_max, *f, f->rows.count, f->taps.count);
+        fold_runs(is_max, *f, rows, taps, false);
 }
 
 static void run_fold(bool is_max, const fold *f) {
@@ -140,6 +166,9 @@ static void fold_windows(const pool_tile *t, const band *b, int64_t origin, int6
                   .rows = {b->rows * w.count <= STREAMS ? b->rows : 1, b->row_step},
                   .runs = {alike, alike > 1 ? pixel * a->stride : 0},
                   .to_step = p->y.axis[WIDTH]};
+        bool in_one_fold = b->layers == 1 && f.rows.count == b->rows && w.count <= SUMMED_TAPS;
+        f.large = t->stream && in_one_fold && f.count % STEP == 0 && can_stream(f.to) &&
+                  can_stream(f.to + (alike > 1) * f.to_step);
         for (int64_t layer = 0; layer < b->layers; layer++)
             for (int64_t row = 0; row < b->rows; row += f.rows.count)
                 for (int64_t tap = 0; tap < w.count; tap += SUMMED_TAPS) {
@@ -160,6 +189,8 @@ static void pool_channels(const pool_tile *t) {
         band b = band_of(t, t->channels.first, row);
         fold_windows(t, &b, 0, t->problem->x.axis[WIDTH], output_at(t, t->channels.first, row, 0));
     }
+    if (t->stream)
+        stream_fence();
 }
 
 /* Where a tile's first window starts, padding included, and the input columns that it reads. */

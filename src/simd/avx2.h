@@ -133,6 +133,10 @@ SIMD_INLINE vf vf_sqrt(vf x) {
     return _mm256_sqrt_ps(x);
 }
 
+SIMD_INLINE vf vf_max3_or_nan(vf a, vf b, vf c) {
+    return _mm256_or_ps(vf_max(a, vf_max(b, c)), _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
+
 SIMD_INLINE float vf_max_of(vf x) {
     __m128 top = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     top = _mm_max_ps(top, _mm_movehl_ps(top, top));

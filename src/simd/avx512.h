@@ -128,6 +128,11 @@ SIMD_INLINE vf vf_sqrt(vf x) {
     return _mm512_sqrt_ps(x);
 }
 
+SIMD_INLINE vf vf_max3_or_nan(vf a, vf b, vf c) {
+    return vf_select(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), vf_set(__builtin_nanf("")),
+                     vf_max(a, vf_max(b, c)));
+}
+
 SIMD_INLINE float vf_max_of(vf x) {
     UNROLLED_FOR (round, 4) {
         vi partner = _mm512_xor_si512(vi_load(lane_numbers), _mm512_set1_epi32(8 >> round));

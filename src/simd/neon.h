@@ -104,6 +104,10 @@ SIMD_INLINE vf vf_sqrt(vf x) {
     return vsqrtq_f32(x);
 }
 
+SIMD_INLINE vf vf_max3_or_nan(vf a, vf b, vf c) {
+    return vf_max(a, vf_max(b, c));
+}
+
 SIMD_INLINE float vf_max_of(vf x) {
     return vmaxvq_f32(x);
 }

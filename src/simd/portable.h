@@ -106,6 +106,11 @@ SIMD_INLINE vf vf_sqrt(vf x) {
     return x;
 }
 
+SIMD_INLINE vf vf_max3_or_nan(vf a, vf b, vf c) {
+    return (vf)((vi)vf_max(a, vf_max(b, c)) |
+                (vi)((a != a) | (b != b))); /* NOLINT(misc-redundant-expression) */
+}
+
 SIMD_INLINE float vf_max_of(vf x) {
     x = vf_max(x, (vf){x[2], x[3], x[0], x[1]});
     return x[0] > x[1] ? x[0] : x[1];

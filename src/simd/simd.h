@@ -11,6 +11,7 @@
  *   vf_add, vf_sub, vf_mul, vf_div, vf_sqrt
  *   vf_fma(a, b, c)         a * b + c, fused where the hardware can
  *   vf_min, vf_max          NaN if the second argument is NaN; unspecified if only the first is
+ *   vf_max3_or_nan          the largest of three; NaN if any is
  *   vf_abs, vf_copysign
  *   vf_less, vf_select      a < b, false for NaN; mask ? a : b
  *   vf_low_bits_as_exponent the f32 whose bits are those of the argument, shifted left by 23
