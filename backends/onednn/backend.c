@@ -12,10 +12,25 @@ typedef struct runtime {
     dnnl_stream_t stream;
 } runtime;
 
+/* Its logarithm errs by up to 4e-6, and its ELU, softplus and Mish cancel near 0. */
+static int function_bits(const ops_args *args) {
+    enum { APPROXIMATE_BITS = 17 };
+    if (args->kind == OPS_KIND_SOFTMAX)
+        return ((const ops_softmax_args *)args)->log ? APPROXIMATE_BITS : 0;
+    ops_activation act =
+        args->kind == OPS_KIND_ACT ? ((const ops_act_args *)args)->act : OPS_ACT_NONE;
+    return act == OPS_ACT_LOG || act == OPS_ACT_ELU || act == OPS_ACT_SOFTPLUS ||
+                   act == OPS_ACT_MISH
+               ? APPROXIMATE_BITS
+               : 0;
+}
+
 static dnnl_status_t adapt(job *j) {
     const ops_args *args = j->args;
     if (args->reproducible)
         return REFUSE(j, "oneDNN's bits depend on the batch size");
+    if (args->math == OPS_MATH_STRICT && function_bits(args))
+        return REFUSE(j, "oneDNN only approximates this function");
     switch (args->kind) {
     case OPS_KIND_GEMM: return prepare_gemm(j);
     case OPS_KIND_CONV: return prepare_conv(j);
@@ -89,6 +104,7 @@ static ops_status prepare(ops_backend_session *session, const void *args, ops_ba
         return status_of(session, dnnl_out_of_memory);
     j->engine = r->engine, j->stream = r->stream, j->args = args;
     j->constant_weights = plan->constant_weights, j->blocked = *session->argument;
+    plan->numerics.function_bits = function_bits(args);
     dnnl_status_t status = adapt(j);
     if (status == dnnl_success) {
         const char *name = "";

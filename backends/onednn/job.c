@@ -123,6 +123,9 @@ dnnl_status_t bind_tensor(job *j, int argument, const ops_tensor *const *member,
     if (dnnl_memory_desc_equal(layout, wanted)) {
         add_argument(j, argument, b.callers);
     } else {
+        bool is_constant = argument == DNNL_ARG_WEIGHTS && j->constant_weights;
+        if (!j->blocked && !is_constant)
+            return REFUSE(j, "oneDNN wants a tensor in another layout");
         DNNL(bind_temporary(j, argument, &b.own));
         DNNL(reorder(j, b.callers, b.own));
         if (argument != DNNL_ARG_DST)

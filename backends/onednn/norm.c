@@ -95,6 +95,8 @@ static dnnl_status_t prepare_rows(job *j, const norm_members *m, int axis, float
         !spans_row(*m->shift, x))
         return REFUSE(j,
                       "oneDNN normalizes, scales and shifts along the last axis of a plain layout");
+    if (has_gaps(x) || has_gaps(*m->y))
+        return REFUSE(j, "oneDNN accepts padded rows, but then takes them for dense");
     DNNL(dnnl_layer_normalization_forward_primitive_desc_create(
         next_description(j), j->engine, dnnl_forward_inference, describe(j, x), describe(j, *m->y),
         NULL, epsilon, flags | flags_of(m), NULL));

@@ -55,6 +55,10 @@ typedef struct job {
 
 #define REFUSE(j, why) ((j)->refusal = (why), dnnl_unimplemented)
 
+static inline bool has_gaps(const ops_tensor *t) {
+    return ops_tensor_bytes(t, NULL) > (size_t)ops_tensor_elements(t) * ops_dtype_size(t->dtype);
+}
+
 /* Each gives null if oneDNN cannot express the tensor. */
 dnnl_memory_desc_t describe(job *j, const ops_tensor *t);
 dnnl_memory_desc_t describe_with_tag(job *j, const ops_tensor *t, dnnl_format_tag_t tag);

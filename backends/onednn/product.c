@@ -130,6 +130,8 @@ dnnl_status_t prepare_conv(job *j) {
     int rank = c->y->rank;
     if (ops_tensor_elements(c->x) == 0)
         return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
+    if (c->transposed && has_gaps(c->y))
+        return REFUSE(j, "oneDNN's transposed convolution overruns its heap for a padded output");
     epilogue e = EPILOGUE_OF(c);
     e.native_bias = e.native_bias && ops_tensor_elements(c->bias) == c->y->shape[1];
     along_channels(&e.scale, rank), along_channels(&e.bias, rank), widen(&e.residual, rank);
