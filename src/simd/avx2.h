@@ -134,6 +134,7 @@ SIMD_INLINE vf vf_sqrt(vf x) {
 }
 
 SIMD_INLINE vf vf_max3_or_nan(vf a, vf b, vf c) {
+    __asm__("" : "+x"(a), "+x"(b)); /* or GCC loads each twice, by way of the stack */
     return _mm256_or_ps(vf_max(a, vf_max(b, c)), _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
 }
 
