@@ -68,14 +68,16 @@ struct row_copier {
         from = (const T *)job.x + item.offset(p.x);
     }
 
-    DEVICE void copy_step() {
+    DEVICE void copy_step(bool wanted) {
         UNROLLED_FOR (r, STRIDE) {
             UNROLLED_FOR (i, COPIES) {
                 int column = i * ITEM_LANES;
-                bool inside = is_below(first_column + column, (int)p.axis[WIDTH].in);
-                if (is_below(row, end_row) && column + threadIdx.x % WARP / ITEMS < W::SPAN)
+                bool inside = is_below(row, end_row) &&
+                              is_below(first_column + column, (int)p.axis[WIDTH].in);
+                if (wanted && column + threadIdx.x % WARP / ITEMS < W::SPAN)
                     copy_async(ring + (slot * STRIDE + r) * W::ROW_BYTES + i * WARP * CHUNK_BYTES,
-                               from + column * (int)p.x.axis[WIDTH], inside ? CHUNK_BYTES : 0);
+                               advanced(from, column, (int)p.x.axis[WIDTH]),
+                               inside ? CHUNK_BYTES : 0);
             }
             row++, from += p.x.axis[HEIGHT];
         }
@@ -113,6 +115,29 @@ DEVICE void skip_row(float (&sums)[OPEN_ROWS][N]) {
     }
 }
 
+/* Step s of a strip reads STRIDE input rows, and finishes output row s - (OPEN_ROWS - 1). Those
+ * before `first` and after `last_product` would only multiply padding. */
+struct strip_steps {
+    int first, last_product;
+    int first_row, end_row; /* of the input */
+};
+
+template <int TAPS, int STRIDE>
+DEVICE strip_steps plan_steps(const conv_axis &height, int top, int rows) {
+    int start = top * STRIDE - (int)height.pad;
+    int end = max(min(start + (rows - 1) * STRIDE + TAPS, (int)height.in), 0);
+    int first = min(max(-start, 0) / STRIDE, window<TAPS, STRIDE>::OPEN_ROWS - 1);
+    int last = min((end - 1 - start) / STRIDE, rows + window<TAPS, STRIDE>::OPEN_ROWS - 2);
+    return {first, last, start + first * STRIDE, end};
+}
+
+/* A plain load would sink to its first use, and its latency would come on top of the others'. */
+DEVICE uint32_t load_word_now(const void *from) {
+    uint32_t word;
+    asm volatile("ld.relaxed.cta.global.b32 %0, [%1];" : "=r"(word) : "l"(from));
+    return word;
+}
+
 /* The item that a lane computes is not the one that it copies. */
 DEVICE place item_of_lane(const place &item, int lane) {
     return {__shfl_sync(WHOLE_WARP, item.image, lane),
@@ -134,10 +159,10 @@ __global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ nar
     int64_t warp = __shfl_sync(WHOLE_WARP, thread_position() / WARP, 0); /* known to be uniform */
     const int top = (int)g.strips.peel(warp) * g.strip_rows;
     const int rows = min(g.strip_rows, (int)p.axis[HEIGHT].out - top);
-    int row = top * STRIDE - (int)p.axis[HEIGHT].pad;
-    const int end_row = max(min(row + (rows - 1) * STRIDE + TAPS, (int)p.axis[HEIGHT].in), 0);
+    const strip_steps steps = plan_steps<TAPS, STRIDE>(p.axis[HEIGHT], top, rows);
+    const int end_of_products = PLAIN ? steps.last_product + 1 : rows + LAST;
     const place copied = locate_item<T>(g, warp * ITEMS + lane % ITEMS);
-    row_copier<T, TAPS, STRIDE> copier(job, copied, row, end_row, ring);
+    row_copier<T, TAPS, STRIDE> copier(job, copied, steps.first_row, steps.end_row, ring);
     place o = item_of_lane(copied, lane / ITEM_LANES);
     o.channel += lane % ITEM_LANES * N, o.at[HEIGHT] = top;
     const int columns = o.image < p.batch ? (int)p.axis[WIDTH].out - o.at[WIDTH] : 0;
@@ -145,32 +170,17 @@ __global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ nar
 
     admit_next_kernel();
     await_earlier_kernels();
-    packet<T, N> stored[TAPS * TAPS];
+    uint32_t stored[TAPS * TAPS];
     UNROLLED_FOR (tap, TAPS * TAPS)
-        stored[tap] =
-            *(const packet<T, N> *)((const T *)job.w + o.channel + (int64_t)tap * job.outputs);
+        stored[tap] = load_word_now(advanced((const T *)job.w + o.channel, tap, job.outputs));
     const channel_epilogue<T, N> epilogue(job, o.channel);
     UNROLLED_FOR (step, W::STEPS - 1)
-        copier.copy_step();
+        copier.copy_step(steps.first + step < end_of_products);
     float weights[TAPS][TAPS][N], sums[W::OPEN_ROWS][COLUMNS * N] = {};
     UNROLLED_FOR (tap, TAPS * TAPS)
-        load_floats(stored[tap].at, weights[tap / TAPS][tap % TAPS]);
+        load_floats((const T *)&stored[tap], weights[tap / TAPS][tap % TAPS]);
 
-#pragma unroll 1
-    for (int step = 0, slot = 0; step < rows + LAST; step++, row += STRIDE) {
-        __syncwarp(); /* every lane has left the slot that is refilled next */
-        copier.copy_step();
-        await_copies<W::STEPS - 1>();
-        __syncwarp();
-        if (is_below(row, end_row))
-            add_row<0, STRIDE>(ring[slot][0] + lane * N, weights, sums);
-        else
-            skip_row(sums);
-        if (STRIDE > 1 && is_below(row + 1, end_row))
-            add_row<STRIDE - 1, STRIDE>(ring[slot][STRIDE - 1] + lane * N, weights, sums);
-        slot = slot + 1 == W::STEPS ? 0 : slot + 1;
-        if (step < LAST)
-            continue;
+    auto finish_row = [&] {
         if constexpr (PLAIN)
             epilogue.template finish_plain<COLUMNS>(job, sums[LAST], columns, y,
                                                     (int)p.y.axis[WIDTH]);
@@ -180,6 +190,25 @@ __global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ nar
                                                   return o.offset(s) + i * (int)s.axis[WIDTH];
                                               });
         o.at[HEIGHT]++, y += p.y.axis[HEIGHT];
+    };
+    int step = steps.first;
+#pragma unroll 1
+    for (int slot = 0; step < end_of_products; step++, slot = slot + 1 == W::STEPS ? 0 : slot + 1) {
+        __syncwarp(); /* every lane has left the slot that is refilled next */
+        copier.copy_step(step + W::STEPS - 1 < end_of_products);
+        await_copies<W::STEPS - 1>();
+        __syncwarp();
+        add_row<0, STRIDE>(ring[slot][0] + lane * N, weights, sums);
+        if constexpr (STRIDE > 1)
+            add_row<1, STRIDE>(ring[slot][1] + lane * N, weights, sums);
+        if (step >= LAST)
+            finish_row();
+    }
+#pragma unroll 1
+    for (; PLAIN && step < rows + LAST; step++) {
+        skip_row(sums);
+        if (step >= LAST)
+            finish_row();
     }
 }
 
@@ -210,17 +239,22 @@ int64_t warps_in_strip(const conv_problem *p) {
 
 /* More strips spread the work more evenly, but each begins with rows that another has read too. */
 double estimate(const request *r, int64_t strips) {
-    const double SCHEDULERS = 4, STEP_INSTRUCTIONS = 150, START_INSTRUCTIONS = 500;
-    const double LONE_WARP_RATE = 0.4; /* instructions in a cycle, with no other warp to run */
+    const double SCHEDULERS = 4, STEP_INSTRUCTIONS = 150, START_INSTRUCTIONS = 200;
+    const double STEP_LATENCY =
+        1250; /* cycles; what a warp's own products don't cover is a stall */
+    const double LANE_REGISTERS = 512, OTHER_REGISTERS = 60; /* of a scheduler; of a thread */
     const conv_problem *p = (const conv_problem *)r->problem;
     const conv_axis &h = p->axis[HEIGHT];
-    double products =
-        (double)COLUMNS * h.taps * h.taps * WORD_BYTES / float_bytes(p->epilogue.dtype[PRODUCT_X]);
-    double halo = (double)(h.taps - 1) / h.stride * (strips - 1) / strips;
-    double instructions =
-        START_INSTRUCTIONS + (ceil_div(h.out, strips) + halo) * (products + STEP_INSTRUCTIONS);
-    double turns = ceil(warps_in_strip(p) * strips / (SCHEDULERS * r->machine->processors));
-    double issue = instructions * fmax(turns, 1 / LONE_WARP_RATE) / r->machine->clock;
+    double channels = (double)WORD_BYTES / float_bytes(p->epilogue.dtype[PRODUCT_X]);
+    double products = channels * COLUMNS * h.taps * h.taps;
+    double registers = channels * (h.taps * h.taps + COLUMNS * ceil_div(h.taps, h.stride));
+    double steps =
+        ceil_div(h.out, strips) + (double)(h.taps - 1) / h.stride * (strips - 1) / strips;
+    double warps = ceil(warps_in_strip(p) * strips / (SCHEDULERS * r->machine->processors));
+    double resident = fmin(warps, floor(LANE_REGISTERS / (registers + OTHER_REGISTERS)));
+    double wave = resident * (START_INSTRUCTIONS + steps * (products + STEP_INSTRUCTIONS)) +
+                  steps * (STEP_LATENCY - products);
+    double issue = ceil(warps / resident) * wave / r->machine->clock;
     double memory = narrow_memory_seconds(r);
     return CUDA_LAUNCH_SECONDS + fmax(issue, memory) + fmin(issue, memory) / 4;
 }

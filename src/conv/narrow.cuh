@@ -137,7 +137,7 @@ struct channel_epilogue {
             float y[N];
             UNROLLED_FOR (j, N)
                 y[j] = fmaf(sums[i * N + j], scale[j], bias[j]);
-            store_word_if(i < count, to + i * stride, clamped_word<T>(y, job.e.act));
+            store_word_if(i < count, advanced(to, i, stride), clamped_word<T>(y, job.e.act));
         }
     }
 

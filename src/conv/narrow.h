@@ -5,8 +5,9 @@
 #define OPS_CONV_NARROW_H
 
 #include "conv/conv.h"
+#include "cuda/streaming.h"
 
-enum { NARROW_CHANNELS = 32, CHUNK_BYTES = 16 };
+enum { NARROW_CHANNELS = 32 };
 
 extern const solver conv_cuda_depthwise, conv_cuda_grouped, conv_cuda_narrow;
 extern const weight_layout narrow_weights;
