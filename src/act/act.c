@@ -71,6 +71,7 @@ const op_def act_op = {
     .cpu = &act_cpu_solvers,
     .reference = &act_reference,
     .syntax = &act_syntax,
+    .cuda = IF_CUDA(&act_cuda_solvers),
 };
 
 ops_status ops_act(ops_context *context, const ops_act_args *args) {

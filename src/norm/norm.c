@@ -110,7 +110,7 @@ static void rmsnorm_defaults(void *args) {
     .defaults = word##_defaults, .operands = word##_operands,                                      \
     .operand_count = COUNT_OF(word##_operands), .analyze = analyze_norm,                           \
     .problem_bytes = sizeof(norm_problem), .cpu = &norm_cpu_solvers, .reference = &norm_reference, \
-    .syntax = &word##_syntax
+    .syntax = &word##_syntax, .cuda = IF_CUDA(&norm_cuda_solvers)
 
 const op_def batchnorm_op = {NORM(batchnorm, OPS_KIND_BATCHNORM),
                              .refine_operand = refine_batchnorm_operand, .bytes = batchnorm_bytes};

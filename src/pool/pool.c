@@ -172,6 +172,7 @@ const op_def pool_op = {
     .cpu = &pool_cpu_solvers,
     .reference = &pool_reference,
     .syntax = &pool_syntax,
+    .cuda = IF_CUDA(&pool_cuda_solvers),
 };
 
 ops_status ops_pool(ops_context *context, const ops_pool_args *args) {

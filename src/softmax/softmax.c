@@ -55,6 +55,7 @@ const op_def softmax_op = {
     .cpu = &softmax_cpu_solvers,
     .reference = &softmax_reference,
     .syntax = &softmax_syntax,
+    .cuda = IF_CUDA(&softmax_cuda_solvers),
 };
 
 ops_status ops_softmax(ops_context *context, const ops_softmax_args *args) {
