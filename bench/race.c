@@ -10,7 +10,9 @@
 
 /* A case is judged in full up to so many operations; of a larger one, this many pieces are. */
 #define JUDGED_IN_FULL 2e6
-enum { SAMPLES = 400 };
+enum { SAMPLES = 400, FEWEST_SAMPLES = 2 };
+/* Where pieces are large, as batchnorm's channels are, fewer are judged: about so many elements. */
+#define SAMPLED_ELEMENTS 1e6
 
 /* No CPU or GPU does more operations in the time that it moves one byte of main memory. */
 #define ALWAYS_COMPUTE_BOUND 1000
@@ -92,19 +94,29 @@ static outcome prepare(contender *c, ops_choice *choice) {
     return OUTCOME_TIMED;
 }
 
+static bool judge_affordably(workload *w, ops_judge_options judging, ops_verdict *verdict) {
+    if (ops_case_flops(w->live.call) + ops_case_bytes(w->live.call) <= JUDGED_IN_FULL)
+        return workload_judge(w, &judging, verdict);
+    judging.samples = FEWEST_SAMPLES;
+    if (!workload_judge(w, &judging, verdict))
+        return false;
+    judging.samples = (int64_t)fmin(SAMPLES, SAMPLED_ELEMENTS * FEWEST_SAMPLES /
+                                                 fmax((double)verdict->checked, 1));
+    return !verdict->passed || judging.samples <= FEWEST_SAMPLES ||
+           workload_judge(w, &judging, verdict);
+}
+
 static bool verify(contender *c, double *error) {
     workload *w = c->work;
     ops_judge_options judging = ops_judge_defaults();
     judging.numerics = c->plan.numerics;
-    if (ops_case_flops(w->live.call) + ops_case_bytes(w->live.call) > JUDGED_IN_FULL)
-        judging.samples = SAMPLES;
     if (!workload_reset(w) || !call_once(c))
         return false;
     if (c->peer && c->peer->backend.fetch &&
         !peer_succeeded(c, c->peer->backend.fetch(&c->peer->session, args_for(c), &c->plan)))
         return false;
     ops_verdict verdict;
-    if (!workload_judge(w, &judging, &verdict))
+    if (!judge_affordably(w, judging, &verdict))
         return false;
     *error = verdict.relative_error;
     if (!verdict.passed)
