@@ -62,9 +62,9 @@ static void release_engine(step *self) {
 static bool accept_note(const graph *g, cudnnBackendNumericalNote_t note, ops_numerics *numerics) {
     const ops_args *args = g->args;
     switch (note) {
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return numerics->input_bits > 0;
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+        return args->kind != OPS_KIND_CONV || numerics->input_bits > 0;
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS: return false;
-    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return !args->reproducible;
     case CUDNN_NUMERICAL_NOTE_FFT:
     case CUDNN_NUMERICAL_NOTE_WINOGRAD:
         numerics->winograd = 1;
@@ -88,7 +88,9 @@ static bool describe_engine(engine_step *e, const char *label) {
 
     /* Every argument struct has its main input first. */
     const ops_tensor *input = *(const ops_tensor *const *)((const ops_args *)g->args + 1);
-    e->step.numerics = product_numerics(input->dtype, ((const ops_args *)g->args)->math);
+    const ops_args *args = g->args;
+    if (args->kind == OPS_KIND_CONV || args->kind == OPS_KIND_ATTENTION)
+        e->step.numerics = product_numerics(input->dtype, args->math);
     snprintf(e->step.name, sizeof e->step.name, "%s engine %" PRId64, label, index);
     bool allowed = true;
     for (int64_t i = 0; i < count; i++)

@@ -200,3 +200,19 @@ ops_tensor per_channel(const ops_tensor *vector, const ops_tensor *image) {
     view.strides[1] = shape[1] > 1 ? vector->strides[vector->rank - 1] : 1;
     return view;
 }
+
+static bool is_row_major(const ops_tensor *t) {
+    ops_tensor dense = ops_tensor_dense(t->dtype, NULL, t->rank, t->shape);
+    for (int axis = 0; axis < t->rank; axis++)
+        if (t->shape[axis] > 1 && t->strides[axis] != dense.strides[axis])
+            return false;
+    return true;
+}
+
+bool split_at_axis(const peer *p, const ops_tensor *t, int first, int end, ops_tensor *view) {
+    int64_t shape[] = {1, 1, 1, 1};
+    for (int axis = 0; axis < t->rank; axis++)
+        shape[(axis >= first) + (axis >= end)] *= t->shape[axis];
+    *view = ops_tensor_dense(t->dtype, t->data, 4, shape);
+    return is_row_major(t) || complain(p, "cuDNN needs row-major tensors here");
+}

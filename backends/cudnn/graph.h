@@ -74,4 +74,8 @@ ops_tensor as_image(ops_tensor tensor);
 /* A vector along axis 1 of a tensor shaped like `image`. */
 ops_tensor per_channel(const ops_tensor *vector, const ops_tensor *image);
 
+/* A row-major tensor as (axes before `first`, those up to `end`, the rest, 1). False, with a
+ * message, for another layout. */
+bool split_at_axis(const peer *p, const ops_tensor *t, int first, int end, ops_tensor *view);
+
 #endif

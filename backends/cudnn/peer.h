@@ -87,5 +87,11 @@ int alignment_of(const ops_tensor *tensor, int limit);
 /* The adapters. One that offers nothing leaves its reason as the session's message. */
 void offer_gemm(search *s);
 void offer_conv(search *s);
+void offer_pool(search *s);
+void offer_act(search *s);
+void offer_softmax(search *s);
+void offer_batchnorm(search *s);
+void offer_layernorm(search *s);
+void offer_rmsnorm(search *s);
 
 #endif

@@ -10,8 +10,10 @@
 enum { DEFAULT_CANDIDATES = 16 };
 
 static void (*const adapters[])(search *s) = {
-    [OPS_KIND_GEMM] = offer_gemm,
-    [OPS_KIND_CONV] = offer_conv,
+    [OPS_KIND_GEMM] = offer_gemm,           [OPS_KIND_CONV] = offer_conv,
+    [OPS_KIND_POOL] = offer_pool,           [OPS_KIND_ACT] = offer_act,
+    [OPS_KIND_SOFTMAX] = offer_softmax,     [OPS_KIND_BATCHNORM] = offer_batchnorm,
+    [OPS_KIND_LAYERNORM] = offer_layernorm, [OPS_KIND_RMSNORM] = offer_rmsnorm,
 };
 
 static bool read_settings(peer *p) {
@@ -62,17 +64,21 @@ static ops_status open_session(ops_backend_session *session) {
     return OPS_DEVICE_ERROR;
 }
 
-static bool takes(const peer *p, ops_kind kind) {
+static bool takes(const peer *p, const ops_args *args) {
+    ops_kind kind = args->kind;
+    if (args->reproducible)
+        return complain(p, "cuDNN does not promise the same bits for every batch size");
     if (p->bare && kind != OPS_KIND_CONV)
         return complain(p, "only a grouped convolution has a bare form");
     return (kind < sizeof adapters / sizeof *adapters && adapters[kind]) ||
-           complain(p, "cuDNN has no such operator");
+           complain(p, "this plugin has no adapter for the operator");
 }
 
-static ops_status prepare(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
+static ops_status search_routes(ops_backend_session *session, const void *args,
+                                ops_backend_plan *plan) {
     search s = {.peer = session->state, .args = args};
     ops_kind kind = ((const ops_args *)args)->kind;
-    if (!takes(s.peer, kind))
+    if (!takes(s.peer, args))
         return OPS_UNSUPPORTED;
     s.trial = trial_create(s.peer, args);
     if (!s.trial)
@@ -89,6 +95,17 @@ static ops_status prepare(ops_backend_session *session, const void *args, ops_ba
     snprintf(plan->algorithm, sizeof plan->algorithm, "%s%s%s", first->name, both ? " + " : "",
              both ? second->name : "");
     return OPS_OK;
+}
+
+/* The default stream cannot be captured, so its searches use one that is ordered with it. */
+static ops_status prepare(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
+    const peer *p = session->state;
+    cudaStream_t callers = session->stream;
+    session->stream = callers ? callers : cudaStreamPerThread;
+    cudnnSetStream(p->cudnn, session->stream);
+    ops_status status = search_routes(session, args, plan);
+    cudnnSetStream(p->cudnn, session->stream = callers);
+    return status;
 }
 
 static ops_status run(ops_backend_session *session, const void *args, ops_backend_plan *plan) {
