@@ -2,8 +2,8 @@
 #include "norm/cuda.h"
 
 bool starts_at_chunk(const request *r, int tensor) {
-    int operand = ((const norm_problem *)r->problem)->operand[tensor];
-    return operand < 0 || r->alignment[operand] >= CHUNK_BYTES;
+    const norm_problem *p = r->problem;
+    return p->operand[tensor] < 0 || r->alignment[p->operand[tensor]] >= CHUNK_BYTES;
 }
 
 static ops_status check_types(const void *args) {
