@@ -147,6 +147,10 @@ void offer_conv(search *s) {
         complain(s->peer, "only a grouped convolution that does not read y has a bare form");
         return;
     }
+    if (!is_packed(args->scale) || !is_packed(args->bias) || !is_packed(args->residual)) {
+        complain(s->peer, "cuDNN ignores gaps in a scale, a bias or a residual");
+        return;
+    }
     bool fuses = has_epilogue && !s->peer->bare;
     int known = fuses && !reads_y ? recall_winner(s, "form") : -1;
     if (fuses && known != UNFUSED)

@@ -41,7 +41,7 @@ static ops_tensor as_channels_last(const ops_tensor *t) {
 void offer_act(search *s) {
     const ops_act_args *args = s->args;
     const ops_tensor *x = args->x, *y = args->y;
-    if (ops_tensor_bytes(x, NULL) != (size_t)ops_tensor_elements(x) * ops_dtype_size(x->dtype) ||
+    if (!is_packed(x) ||
         memcmp(x->strides, y->strides, (size_t)x->rank * sizeof *x->strides) != 0) {
         complain(s->peer, "x and y must be dense, in one layout");
         return;

@@ -7,6 +7,9 @@
 
 enum { OPERAND_ALIGNMENT = 256 };
 
+/* The accuracy of the fused GELU, whose tanh is the hardware's approximation. */
+enum { GELU_BITS = 15 };
+
 /* The operands in cuBLASLt's order. */
 enum { FIRST, SECOND, ADDEND, RESULT, MATRICES };
 
@@ -101,6 +104,9 @@ static bool describe_epilogue(const peer *p, gemm_step *g, const ops_gemm_args *
         epilogue = bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
         break;
     case OPS_ACT_GELU_TANH:
+        if (args->math == OPS_MATH_STRICT)
+            return complain(p, "cuBLASLt's GELU is an approximation");
+        g->step.numerics.function_bits = GELU_BITS;
         epilogue = bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
         break;
     default: return complain(p, "cuBLASLt fuses only relu and gelu_tanh");

@@ -71,3 +71,10 @@ int alignment_of(const ops_tensor *tensor, int limit) {
     uintptr_t bits = (uintptr_t)tensor->data | (uintptr_t)limit;
     return (int)(bits & -bits);
 }
+
+bool is_packed(const ops_tensor *tensor) {
+    size_t before = 0;
+    return !tensor || (ops_tensor_bytes(tensor, &before) ==
+                           (size_t)ops_tensor_elements(tensor) * ops_dtype_size(tensor->dtype) &&
+                       before == 0);
+}

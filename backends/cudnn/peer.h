@@ -84,6 +84,9 @@ ops_numerics product_numerics(ops_dtype dtype, ops_math math);
 /* The largest power of two, up to `limit`, that divides the tensor's address. */
 int alignment_of(const ops_tensor *tensor, int limit);
 
+/* Whether a tensor is null, or has neither gaps nor repeated elements. */
+bool is_packed(const ops_tensor *tensor);
+
 /* The adapters. One that offers nothing leaves its reason as the session's message. */
 void offer_gemm(search *s);
 void offer_conv(search *s);

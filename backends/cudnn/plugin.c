@@ -1,5 +1,6 @@
 /* The backend "cudnn": cuDNN and cuBLASLt at their best. Its companion "cudnn_bare" times grouped
  * and depthwise convolutions without their epilogue. */
+#include "attention.h"
 #include "trial.h"
 
 #include <errno.h>
@@ -14,6 +15,7 @@ static void (*const adapters[])(search *s) = {
     [OPS_KIND_POOL] = offer_pool,           [OPS_KIND_ACT] = offer_act,
     [OPS_KIND_SOFTMAX] = offer_softmax,     [OPS_KIND_BATCHNORM] = offer_batchnorm,
     [OPS_KIND_LAYERNORM] = offer_layernorm, [OPS_KIND_RMSNORM] = offer_rmsnorm,
+    [OPS_KIND_ATTENTION] = offer_attention,
 };
 
 static bool read_settings(peer *p) {
