@@ -59,7 +59,10 @@ static bool is_exact_on_integers(const evidence *e) {
     case OPS_KIND_CONV: {
         int bits = e->declared.accumulator_bits ? e->declared.accumulator_bits : F32_BITS;
         const char *halves = "||-2|-1|-0.5|0|0.5|1|2|";
-        return !e->declared.winograd && has_value(line, " act=", "||relu|") &&
+        bool rounds_twice =
+            e->declared.input_bits &&
+            ops_dtype_size(find_named(e->before, "y")->tensor->dtype) < sizeof(float);
+        return !e->declared.winograd && !rounds_twice && has_value(line, " act=", "||relu|") &&
                has_value(line, " alpha=", halves) && has_value(line, " beta=", halves) &&
                LARGEST_PRODUCT * (depth_of(e->before) + 1) < ldexp(1, bits - EPILOGUE_BITS);
     }

@@ -50,7 +50,7 @@ typedef struct ops_verdict {
     double nmse;  /* sum (a - e)^2 / sum e^2 */
     double diff1; /* sum |a - e| / sum |e| */
     double diff2; /* the square root of nmse */
-    double diff3; /* the largest |a - e| / |e|, or |a - e| where e is 0 */
+    double diff3; /* the largest |a - e| / |e|, or |a - e| where e is tiny */
 
     /* Where the wrong elements of one output lie. On each axis, their indices are all among first,
      * first + step, ... last; the step is 0 if there is only one. */

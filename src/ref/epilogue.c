@@ -69,6 +69,13 @@ static double usual_error(const ops_numerics *numerics, const product_sum *sum, 
     return error;
 }
 
+/* Factors of a 16-bit type are short already. There `input_bits` declares that the values between
+ * the steps of the epilogue may be as short, as they are when it is not fused. */
+static double epilogue_roundoff(const ops_numerics *numerics, ops_dtype output) {
+    bool unfused = numerics->input_bits && dtypes[output].bytes < (int)sizeof(float);
+    return fmax(ref_roundoff(numerics), unfused ? ldexp(1, -numerics->input_bits) : F32_ROUNDOFF);
+}
+
 static double load_or_zero(const ops_tensor *tensor, int rank, const int64_t *index) {
     return tensor ? ref_load(tensor, ref_broadcast_offset(tensor, rank, index)) : 0;
 }
@@ -78,7 +85,7 @@ void ref_emit_product(ref_sink *sink, const epilogue_args *e, const product_sum 
     const ops_numerics *numerics = &sink->numerics;
     element at = {
         .e = e,
-        .roundoff = fmax(ref_roundoff(numerics), F32_ROUNDOFF),
+        .roundoff = epilogue_roundoff(numerics, e->y->dtype),
         .scale = load_or_zero(e->scale, channel_rank, index),
         .bias = load_or_zero(e->bias, channel_rank, index),
         .old = e->beta * load_or_zero(e->beta != 0 ? e->y : NULL, e->y->rank, index),

@@ -54,9 +54,7 @@ static double share_of_bound(ops_dtype dtype, bounded expected, double actual) {
 /* What a class that approximates its functions adds to the error of a value of this size. */
 static double approximation_error(const trial *t, double size) {
     int bits = t->options.numerics.function_bits;
-    ops_kind kind = t->before.op->kind;
-    bool applies = bits && isfinite(size) && (kind == OPS_KIND_ACT || kind == OPS_KIND_SOFTMAX);
-    return applies ? ldexp(fmax(size, 1), -bits) : 0;
+    return bits && isfinite(size) ? ldexp(fmax(size, 1), -bits) : 0;
 }
 
 static void compare(ref_sink *sink, int operand, const int64_t *index, bounded expected) {
@@ -81,7 +79,7 @@ static void compare(ref_sink *sink, int operand, const int64_t *index, bounded e
                                            .share = share_of_bound(dtype, expected, actual),
                                            .usual = usual,
                                            .last_place = last_place(dtype, size),
-                                           .is_float = is_float(dtype)});
+                                           .dtype = dtype});
 }
 
 static ops_status read_calls(const void *before_args, const void *after_args, call *before,
@@ -114,7 +112,7 @@ static int64_t sampled_piece(int64_t pieces, int64_t samples, int64_t sample) {
     if (sample == samples - 1)
         return pieces - 1;
     uint64_t mixed = (uint64_t)sample * 0x9e3779b97f4a7c15;
-    return stretch.first + (int64_t)((mixed ^ mixed >> 29) % (uint64_t)stretch.count);
+    return stretch.first + (int64_t)((mixed ^ mixed >> 29) % (uint64_t)max64(stretch.count, 1));
 }
 
 static void judge_part(const void *state, int64_t part, void *slot) {

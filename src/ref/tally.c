@@ -9,6 +9,10 @@
 #define BIAS_LIMIT 0.5
 #define SAMPLING_ALLOWANCE 4.0
 
+/* Below these, mlu-ops' diff3 takes the absolute error. */
+#define DIFF3_TINY 1e-6
+#define DIFF3_TINY_16_BITS 1e-4
+
 static int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }
@@ -58,10 +62,11 @@ static void measure(tally *t, const comparison *c) {
     double size = fabs(c->expected.value), error = fabs(c->actual - c->expected.value);
     t->largest_error = fmax(t->largest_error, error);
     t->largest_value = fmax(t->largest_value, size);
-    if (!c->is_float)
+    if (!is_float(c->dtype))
         return;
     t->verdict.ulps = fmax(t->verdict.ulps, error / c->last_place);
-    t->verdict.diff3 = fmax(t->verdict.diff3, size > 0 ? error / size : error);
+    double tiny = dtypes[c->dtype].bytes < (int)sizeof(float) ? DIFF3_TINY_16_BITS : DIFF3_TINY;
+    t->verdict.diff3 = fmax(t->verdict.diff3, size < tiny ? error : error / size);
     t->errors += error, t->squared_errors += error * error;
     t->values += size, t->squared_values += size * size;
 

@@ -13,7 +13,7 @@ typedef struct comparison {
     double share;      /* the error over the bound; 0 for a value that is rounded correctly */
     double usual;      /* the most that the RMS of such errors may be */
     double last_place; /* of the expected value, in the output's type */
-    bool is_float;
+    ops_dtype dtype;
 } comparison;
 
 /* Zeros are an empty tally. */

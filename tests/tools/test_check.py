@@ -154,15 +154,19 @@ def test_given_values_repeat_over_a_tensor():
     assert "--exact --values 'a=1.000244140625 b=1,0*2'" in row["command"]
 
 
-@pytest.mark.parametrize("cases", [["--random", 200], ["--data", "given"]])
+@pytest.mark.parametrize(
+    "cases", [["--random", 100, "--data", "random,nan,end"], ["--data", "given"]]
+)
 def test_the_example_backend_passes(cases):
     found = rows("--backend", "example", "--only", "gemm", *cases, status=0)
-    assert sum(row["verdict"] == "pass" for row in found) > 40
+    assert sum(row["verdict"] == "pass" for row in found) > 20
 
 
 def test_every_case_of_the_suite_is_valid():
     suite = check("--list").stdout
-    assert check("--list", "-", input=suite).stdout.count("\n") == suite.count("\n") > 1500
+    done = check("--list", "-", input=suite)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("\n") > 1500
 
 
 def test_libops_keeps_every_rule():

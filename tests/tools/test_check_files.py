@@ -152,7 +152,19 @@ def test_a_folder_without_sets_is_bad_usage(tmp_path):
 @pytest.mark.parametrize(("math", "status"), [("default", 0), ("strict", 1)])
 def test_an_approximate_function_passes_only_if_declared_and_allowed(tmp_path, math, status):
     (folder,) = generate(f"act fn=log shape=500 math={math}", tmp_path, "--data", "random")
-    np.save(folder / "y.npy", np.round(np.log(np.load(folder / "x.npy")) * 2**16) / 2**16)
+    y = np.round(np.log(np.load(folder / "x.npy")) * 2**16) / 2**16
+    np.save(folder / "y.npy", y.astype("f4"))
     assert rows("verify", tmp_path, status=1)
-    assert rows("verify", tmp_path, "--function-bits", 20, status=1)
+    assert "are wrong" in rows("verify", tmp_path, "--function-bits", 20, status=1)[0]["message"]
     assert rows("verify", tmp_path, "--function-bits", 16, status=status)
+
+
+def test_an_unfused_epilogue_passes_only_if_declared(tmp_path):
+    case = "gemm m=50 n=40 k=7 bias=1 residual=1 dtype=f16"
+    for folder in generate(case, tmp_path, "--data", "random,integers,short"):
+        a, b, bias, residual = (
+            np.load(folder / f"{n}.npy") for n in ("a", "b", "bias", "residual")
+        )
+        np.save(folder / "y.npy", (a.astype("f4") @ b).astype("f2") + residual + bias)
+    assert "are wrong" in rows("verify", tmp_path, status=1)[0]["message"]
+    assert rows("verify", tmp_path, "--input-bits", 11, status=0)
