@@ -88,7 +88,10 @@ static void propose(const request *r, offers *to) {
         shape.work *= products / (double)p->axis[axis].out / (double)p->axis[axis].taps;
         shape.regions *= segments;
     }
-    propose_products(r, to, &shape);
+    if (p->empty_sum && r->constant_weights)
+        product_propose(r, to, &shape, &(config){.format.variant = ANY_FORMAT});
+    else
+        propose_products(r, to, &shape);
 }
 
 const solver conv_direct = {"conv.direct", NULL, propose, run_direct};

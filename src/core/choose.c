@@ -34,7 +34,8 @@ void offer(offers *to, const config *proposed) {
     plan *p = to->plan;
     const weight_layout *layout = proposed->format.layout;
     bool prepacked = c->packed && c->packed->format.layout;
-    if (prepacked && !same_format(proposed->format, c->packed->format)) {
+    if (prepacked && proposed->format.variant != ANY_FORMAT &&
+        !same_format(proposed->format, c->packed->format)) {
         if (!to->objection)
             to->objection = "the weights are packed in a format that it does not read";
         return;

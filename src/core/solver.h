@@ -36,6 +36,9 @@ typedef struct weight_layout {
     double seconds_per_byte; /* of packed weights, on one worker */
 } weight_layout;
 
+/* The variant, with no layout, of a configuration that reads no weights. */
+enum { ANY_FORMAT = -1 };
+
 typedef struct weight_format {
     const weight_layout *layout; /* null: the plain tensor */
     int variant;

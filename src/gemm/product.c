@@ -101,6 +101,12 @@ typedef struct stretch {
     run packed_runs[MAX_RUNS];
 } stretch;
 
+/* Whether A, over all tasks, is unlikely to stay in L2. */
+static bool a_is_large(const product *p, bool last) {
+    int64_t bytes = p->rows * p->knob[KNOB_ROW_PARTS] * p->depth * 4;
+    return p->rows > CHUNK_ROWS && (last && !p->resume ? bytes : 4 * bytes) > p->machine->l2_bytes;
+}
+
 static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
     int64_t width = panel_width(p->machine, p->knob);
     tile_block block = {.cols = p->cols,
@@ -112,7 +118,7 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .runs = p->runs,
                         .sums_row = p->sums_row,
                         .resume = p->resume,
-                        .a_is_far = !p->knob[KNOB_COPY_A] && p->rows > CHUNK_ROWS};
+                        .a_is_far = !p->knob[KNOB_COPY_A] && a_is_large(p, last)};
     s->count = 0;
     /* What follows is the next stretch of these columns, or else the next task's columns. */
     const run *final = &p->runs[p->run_count - 1];

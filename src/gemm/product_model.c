@@ -168,7 +168,8 @@ void product_propose(const request *r, offers *to, const product_shape *shape, c
     for (int i = 0; i < choices.count; i++) {
         config c = *base;
         c.knob[KNOB_VECTORS] = choices.vectors[i];
-        c.format.variant = c.format.layout ? choices.vectors[i] : 0;
+        if (c.format.layout)
+            c.format.variant = choices.vectors[i];
         offer_depths(r, to, shape, c);
         c.knob[KNOB_COPY_A] = 1;
         if (shape->runs == 1 && (llabs(shape->a_step) > 1 || crowds_cache(shape->a_row)))

@@ -110,6 +110,32 @@ TEST(every_term_of_the_epilogue_applies) {
     check_exact_case("conv c=3 k=5 in=0x4 kernel=1 pad=1 bias=1");
 }
 
+TEST(packed_weights_serve_other_batches_images_and_epilogues) {
+    static const char *const filters[] = {"c=32 k=32 kernel=3", "c=32 k=32 groups=32 kernel=3"};
+    static const char *const calls[] = {"n=3 in=3x5 residual=1 act=tanh", "in=9x4 layout=nchw",
+                                        "in=4x4 alpha=0 bias=1"};
+    for (int i = 0; i < LENGTH(filters) * LENGTH(calls); i++) {
+        workload typical, other;
+        make_workload(&typical, "conv %s in=28x28", filters[i % 2]);
+        make_workload(&other, "conv %s %s", filters[i % 2], calls[i / 2]);
+        const ops_tensor *w = tensor_named(&typical.before, "w");
+        for (int64_t at = 0; at < ops_tensor_elements(w); at++)
+            set_element(tensor_named(&other.before, "w"), at, get_element(w, at));
+        MUST(workload_load(&other) && workload_pack(&typical));
+        ops_case_set_packed(other.live.call, typical.packed);
+
+        ops_choice choice = ops_choice_defaults();
+        ops_judge_options options = ops_judge_defaults();
+        ops_verdict verdict;
+        MUST(succeeded(context, ops_query(context, ops_case_args(other.live.call), &choice)) &&
+             succeeded(context, workload_run(&other)));
+        options.numerics = choice.numerics;
+        MUST(workload_judge(&other, &options, &verdict) && verdict.passed);
+        workload_destroy(&typical);
+        workload_destroy(&other);
+    }
+}
+
 TEST(deep_reductions_are_right) {
     check_exact_case("conv c=130 k=9 in=3x4 kernel=3 pad=1 math=strict");
     check_exact_case("conv c=2 k=5 in=19x19 kernel=18 packed=0 layout=nchw");

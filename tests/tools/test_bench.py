@@ -18,7 +18,7 @@ static ops_status nothing(ops_backend_session *s, const void *args, ops_backend_
     return OPS_OK;
 }
 const ops_backend *ops_backend_entry(void) {
-    static const ops_backend idle = {sizeof idle, .name = "idle", .prepare = nothing, .run = nothing};
+    static const ops_backend idle = {sizeof idle, .prepare = nothing, .run = nothing};
     return &idle;
 }
 """
