@@ -153,7 +153,7 @@ ops_status analyze_norm(const void *args, void *problem) {
     TRY(check_activation(&c.act));
     for (int t = 0; t < NORM_TENSORS; t++) {
         const ops_tensor *tensor = c.tensor[t];
-        p->operand[t] = (int8_t)c.operand[t];
+        p->operand[t] = (int16_t)c.operand[t];
         p->dtype[t] = tensor ? tensor->dtype : 0;
         p->vector_stride[t] = tensor && tensor->rank == 1 ? stride_of(tensor, 0) : 0;
     }

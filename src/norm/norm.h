@@ -66,7 +66,7 @@ typedef struct channel_view {
 typedef struct norm_problem {
     ops_kind kind;
     ops_dtype dtype[NORM_TENSORS]; /* 0 if absent */
-    int8_t operand[NORM_TENSORS];  /* see norm_data() */
+    int16_t operand[NORM_TENSORS]; /* see norm_data() */
     bool given_statistics;         /* batchnorm inference */
     bool biased_var;
     float epsilon, momentum;

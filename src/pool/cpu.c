@@ -66,7 +66,7 @@ typedef struct tiling {
 } tiling;
 
 static int64_t cut(int64_t *wanted, int64_t size, int64_t least) {
-    int64_t parts = clamp64(*wanted, least, size);
+    int64_t parts = max64(min64(*wanted, size), least);
     *wanted = ceil_div(*wanted, parts);
     return parts;
 }

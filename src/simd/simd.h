@@ -38,8 +38,9 @@
  * before it inlines. */
 #define UNROLLED_FOR(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
 
-/* For instruction sets that SLEEF has no functions for. */
-#define VF_SLEEF_BY_LANE(name, ulps, x) vf_by_lane(Sleef_##name##f_##ulps, x)
+/* For instruction sets that SLEEF has no functions for. The cast drops the `const` that its header
+ * puts on results, which Clang takes for part of the type. */
+#define VF_SLEEF_BY_LANE(name, ulps, x) vf_by_lane((float (*)(float))Sleef_##name##f_##ulps, x)
 
 #include SIMD_HEADER
 

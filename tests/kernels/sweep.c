@@ -52,19 +52,22 @@ typedef struct function {
 /* Results that an underflowing exponential flushes to zero. */
 #define FLUSHED 1e-36
 
+/* The cast drops the `const` of the result, which Clang takes for part of the type. */
+#define SLEEF(name) ((double (*)(double))Sleef_##name##_u10)
+
 /* The table of docs/activation.md. */
 static const function functions[] = {
     {"sigmoid", OPS_ACT_SIGMOID, sigmoid, 6, 0, FLUSHED},
-    {"tanh", OPS_ACT_TANH, Sleef_tanh_u10, 6, 0, FLT_TRUE_MIN},
+    {"tanh", OPS_ACT_TANH, SLEEF(tanh), 6, 0, FLT_TRUE_MIN},
     {"silu", OPS_ACT_SILU, silu, 6, 0, FLUSHED},
     {"gelu", OPS_ACT_GELU, gelu, 3, 1, FLT_TRUE_MIN},
     {"gelu_tanh", OPS_ACT_GELU_TANH, gelu_tanh, 3, 1, FLT_TRUE_MIN},
     {"elu", OPS_ACT_ELU, elu, 3, 0, FLT_TRUE_MIN},
     {"softplus", OPS_ACT_SOFTPLUS, softplus, 6, 0, FLUSHED},
     {"mish", OPS_ACT_MISH, mish, 9, 0, FLUSHED},
-    {"erf", OPS_ACT_ERF, Sleef_erf_u10, 4, 0, FLT_TRUE_MIN},
-    {"exp", OPS_ACT_EXP, Sleef_exp_u10, 4, 0, FLT_TRUE_MIN},
-    {"log", OPS_ACT_LOG, Sleef_log_u10, 4, 0, 0},
+    {"erf", OPS_ACT_ERF, SLEEF(erf), 4, 0, FLT_TRUE_MIN},
+    {"exp", OPS_ACT_EXP, SLEEF(exp), 4, 0, FLT_TRUE_MIN},
+    {"log", OPS_ACT_LOG, SLEEF(log), 4, 0, 0},
 };
 
 typedef struct worst {
