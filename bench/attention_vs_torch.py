@@ -3,6 +3,9 @@
 A ratio is PyTorch's time over libops'. Both run on the same tensors, and must agree.
 """
 
+# PyTorch need not be installed where the types are checked.
+# mypy: disable-error-code="import-not-found"
+
 import argparse
 import ctypes as c
 import json
@@ -69,9 +72,7 @@ class Library:
             None,
             sys.maxsize,
         )
-        self.check(
-            self.api.ops_context_create(c.byref(options), c.byref(self.context)), None
-        )
+        self.check(self.api.ops_context_create(c.byref(options), c.byref(self.context)), None)
 
     def check(self, status: int, context: c.c_void_p | None) -> None:
         if status:
@@ -121,7 +122,7 @@ def seconds_of(call: Callable[[], object], calls: int, device: str) -> float:
         call()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / 1e3 / calls
+    return float(start.elapsed_time(end)) / 1e3 / calls
 
 
 def race(ops: Library, case: c.c_void_p, rounds: int) -> dict[str, object]:
@@ -138,14 +139,8 @@ def race(ops: Library, case: c.c_void_p, rounds: int) -> dict[str, object]:
         "layout",
         "dtype",
     }
-    if (
-        not line.startswith("attention")
-        or keys.keys() - plain
-        or keys.get("causal", "1") != "1"
-    ):
-        sys.exit(
-            f"{line}: only attention without a mask, or with causal=1, is compared"
-        )
+    if not line.startswith("attention") or keys.keys() - plain or keys.get("causal", "1") != "1":
+        sys.exit(f"{line}: only attention without a mask, or with causal=1, is compared")
     t = ops.bind(case)
     own = partial(ops.run, case)
     theirs = partial(scaled_dot_product_attention, t["q"], t["k"], t["v"])

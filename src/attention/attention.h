@@ -60,7 +60,7 @@ double visible_share(const attention_problem *p);
 /* Of a tensor whose axes are the first of (n, heads, tokens, columns). */
 head_layout head_layout_of(const ops_tensor *tensor);
 
-ops_status check_attention_types(const void *args);
+ops_status check_attention_types(const void *untyped);
 
 extern const solver_list attention_cpu_solvers, attention_cuda_solvers;
 extern const struct case_syntax attention_syntax;

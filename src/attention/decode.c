@@ -37,7 +37,8 @@ static int64_t partial_bytes(const attention_problem *p) {
 }
 
 static partial shared_partial(const launch *l, int64_t task) {
-    return carve_partial(l->problem, &(carver){l->shared, task * partial_bytes(l->problem)});
+    return carve_partial(l->problem,
+                         &(carver){present(l->shared), task * partial_bytes(l->problem)});
 }
 
 typedef struct scratch {
@@ -121,7 +122,7 @@ static void run_stretch(const void *state, int64_t task, void *slot) {
     const attention_problem *p = l->problem;
     int64_t splits = l->config->knob[KNOB_SPLITS], rows = p->group_rows;
     query_block b = query_block_of(l, task / splits, (range){0, rows});
-    scratch s = carve(p, &(carver){slot});
+    scratch s = carve(p, &(carver){present(slot)});
     partial part = splits > 1 ? shared_partial(l, task) : s.own;
 
     load_queries(&b, s.q, p->dim);

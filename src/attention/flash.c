@@ -15,7 +15,7 @@
 enum { KNOB_QUERIES, KNOB_VECTORS };
 
 /* The weights of a block of keys stay near L1. It is fixed, since it decides the bits. */
-enum { KEY_BLOCK = 96, MAX_QUERIES = 128 };
+enum { KEY_BLOCK = 128, MAX_QUERIES = 128 };
 
 typedef struct scratch {
     float *q, *scores, *mask;
@@ -141,7 +141,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
     job j = {.block = query_block_of(l, task / blocks, rows),
              .kernels = SIMD_PICK(attention_kernels, l->machine),
              .stride = round_up(rows.count, l->machine->lanes),
-             .scratch = carve(p, queries, &(carver){slot})};
+             .scratch = carve(p, queries, &(carver){present(slot)})};
     start(&j);
     int64_t end = keys_of_row(&j.block, rows.count - 1);
     for (int64_t key = 0; key < end; key += KEY_BLOCK)
@@ -150,7 +150,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
 }
 
 static double block_cycles(const request *r, int64_t queries, int vectors) {
-    const double weigh_vector = 7, move_vector = 2, spill = 0.0004;
+    const double weigh_vector = 7, move_vector = 2, spill = 0.002;
     const attention_problem *p = r->problem;
     const machine *m = r->machine;
     double width = (double)(p->dim + p->v_dim), columns = (double)ceil_div(queries, m->lanes);

@@ -22,7 +22,7 @@ ANY_DEVICE int64_t table_row(const rotary_problem *p, const void *positions, int
     return row >= 0 && row < p->table_rows ? row : -1;
 }
 
-ops_status check_rotary_types(const void *args);
+ops_status check_rotary_types(const void *untyped);
 
 extern const solver_list rotary_cpu_solvers, rotary_cuda_solvers;
 extern const struct case_syntax rotary_syntax;

@@ -42,7 +42,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
     int64_t blocks = ceil_div(p->seq, TOKENS), batch = task / blocks,
             first = task % blocks * TOKENS;
     int64_t tokens = min64(TOKENS, p->seq - first), turned = 2 * p->pairs;
-    scratch s = carve(p, &(carver){slot});
+    scratch s = carve(p, &(carver){present(slot)});
     for (int64_t t = 0; t < tokens; t++) {
         int64_t row = table_row(p, l->data[ROTARY_POSITIONS], batch, first + t);
         load_table(l, ROTARY_COS, row, s.cosines + t * p->pairs);

@@ -8,8 +8,11 @@
 /* Independent chains, which hide the latency of a maximum or an addition. */
 enum { CHAINS = 4 };
 
+/* For x up to 0. The product's rounding grows with -x, but the weight shrinks much faster. */
 SIMD_INLINE vf exp_of(vf x, bool strict) {
-    return strict ? VF_SLEEF(exp, u10, x) : vf_exp(x);
+    const float log2_e = 1.442695041F, gives_zero = -127;
+    return strict ? VF_SLEEF(exp, u10, x)
+                  : vf_exp2_in_range(vf_max(vf_set(gives_zero), vf_mul(x, vf_set(log2_e))));
 }
 
 /* What to subtract from the scores: while all are -infinity, anything finite. */
@@ -56,7 +59,7 @@ SIMD_INLINE vf exponentiate_as(bool strict, float *scores, int64_t count, int64_
     for (; i + CHAINS <= count && !strict; i += CHAINS) {
         vf weights[CHAINS];
         UNROLLED_FOR (c, CHAINS)
-            weights[c] = vf_exp(vf_sub(vf_load(scores + (i + c) * step), base));
+            weights[c] = exp_of(vf_sub(vf_load(scores + (i + c) * step), base), false);
         UNROLLED_FOR (c, CHAINS) {
             vf_store(scores + (i + c) * step, weights[c]);
             total = vf_add(total, weights[c]);

@@ -9,6 +9,13 @@ typedef struct carver {
     int64_t used;
 } carver;
 
+/* Tells the compiler and the analyzer that this memory exists, so nothing cut from it is null. */
+static inline char *present(void *memory) {
+    if (!memory)
+        __builtin_unreachable();
+    return memory;
+}
+
 static inline void *carve_bytes(carver *c, int64_t bytes) {
     char *taken = c->memory ? c->memory + c->used : NULL;
     c->used += slot_part(bytes);

@@ -13,8 +13,10 @@ typedef struct view {
     int64_t row, col;
 } view;
 
+/* An empty tensor's data may be null, and then stays so. */
 static inline view view_from(view v, int64_t elements) {
-    v.data = (char *)v.data + elements * dtypes[v.dtype].bytes;
+    if (v.data)
+        v.data = (char *)v.data + elements * dtypes[v.dtype].bytes;
     return v;
 }
 
@@ -43,7 +45,7 @@ SIMD_DECLARE(convert_kernels, convert_kernels);
 /* A matrix as dense f32: itself if it is that already, or else a copy in `buffer`. */
 static inline const float *dense_floats(const convert_kernels *kernels, view from, int64_t rows,
                                         int64_t cols, float *buffer) {
-    if (from.dtype == OPS_F32 && is_dense(from, rows, cols))
+    if (from.data && from.dtype == OPS_F32 && is_dense(from, rows, cols))
         return from.data;
     kernels->convert(float_view(buffer, cols), from, rows, cols);
     return buffer;

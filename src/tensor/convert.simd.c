@@ -152,6 +152,8 @@ static void convert_row(view to, view from, int64_t count) {
 }
 
 static void convert(view to, view from, int64_t rows, int64_t cols) {
+    if (rows == 0 || cols == 0)
+        return;
     if (cols == 1)
         convert_row(view_transposed(to), view_transposed(from), rows);
     else if (is_dense(to, rows, cols) && is_dense(from, rows, cols))

@@ -12,11 +12,13 @@ static ops_status describe_loops(const operand_def *operands, const ops_tensor *
                                  elementwise_problem *p) {
     const ops_tensor *tensors[] = {first, second, y};
     const char *names[ELEMENTWISE_TENSORS] = {0};
-    for (int t = 0, present = 0; t < ELEMENTWISE_TENSORS; t++) {
+    int present = 0;
+    for (int t = FIRST_INPUT; t <= SECOND_INPUT; t++) {
         p->operand[t] = tensors[t] ? present++ : -1;
         if (tensors[t])
             names[t] = operands[p->operand[t]].name, p->dtype[t] = tensors[t]->dtype;
     }
+    p->operand[RESULT] = present, p->dtype[RESULT] = y->dtype, names[RESULT] = "y";
     loop loops[OPS_MAX_RANK];
     TRY(loops_of(y, ELEMENTWISE_TENSORS, tensors, names, loops));
     p->nest = nest_of(y->rank, loops, RESULT);

@@ -28,7 +28,7 @@ ANY_DEVICE int64_t gathered_row(int64_t index, int64_t rows) {
     return index < -rows || index >= rows ? -1 : index < 0 ? index + rows : index;
 }
 
-ops_status check_binary_types(const void *args);
+ops_status check_binary_types(const void *untyped);
 
 extern const solver_list copy_cpu_solvers, fill_cpu_solvers, gather_cpu_solvers, binary_cpu_solvers;
 extern const solver_list copy_cuda_solvers, fill_cuda_solvers, gather_cuda_solvers,

@@ -38,7 +38,7 @@ ANY_DEVICE bool beats(ops_reduce_fn fn, float value, float best) {
 /* Whether neighbouring outputs, and not the terms of one, are neighbours in x. */
 bool reduces_across(const reduce_problem *p);
 
-ops_status check_reduce_types(const void *args);
+ops_status check_reduce_types(const void *untyped);
 
 extern const solver_list reduce_cpu_solvers, reduce_cuda_solvers;
 extern const struct case_syntax reduce_syntax;

@@ -54,7 +54,7 @@ ANY_DEVICE taps taps_of(const resize_problem *p, int axis, int64_t i) {
     return found;
 }
 
-ops_status check_resize_types(const void *args);
+ops_status check_resize_types(const void *untyped);
 ops_status check_preprocess_types(const void *args);
 
 extern const solver_list resize_cpu_solvers, resize_cuda_solvers;

@@ -140,7 +140,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
     const launch *l = state;
     const resize_problem *p = l->problem;
     const resize_axis *depth = &p->axis[RESIZE_DEPTH], *height = &p->axis[RESIZE_HEIGHT];
-    job j = carve(p, &(carver){slot});
+    job j = carve(p, &(carver){present(slot)});
     j.converter = SIMD_PICK(convert_kernels, l->machine);
     j.kernels = SIMD_PICK(tensor_kernels, l->machine);
     for (int64_t i = 0; i < p->axis[RESIZE_WIDTH].out; i++)

@@ -5,7 +5,7 @@
 static const char *const types[] = {"f32", "f16", "bf16"};
 
 TEST(every_block_edge_is_right) {
-    static const int queries[] = {1, 2, 7, 17, 33, 65, 130}, keys[] = {1, 9, 32, 97, 130};
+    static const int queries[] = {1, 2, 7, 17, 33, 65, 130}, keys[] = {1, 9, 32, 128, 131};
     for (int i = 0; i < LENGTH(queries); i++)
         for (int j = 0; j < LENGTH(keys); j++)
             check_case("attention heads=1 seq=%d kv_seq=%d dim=%d v_dim=%d lse=1 causal=%s",
@@ -88,6 +88,11 @@ TEST(empty_axes_are_served) {
     check_case("attention heads=2 seq=3 dim=4 v_dim=0 lse=1");
     check_case("attention n=0 heads=2 seq=3 dim=8");
     check_case("attention heads=0 seq=3 dim=8");
+}
+
+TEST(a_batch_of_65536_is_served) {
+    check_case("attention n=65536 heads=1 seq=1 kv_seq=2 dim=1");
+    check_case("rotary n=65536 heads=1 seq=1 dim=2");
 }
 
 TEST(random_problems_are_right) {
