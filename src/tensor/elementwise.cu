@@ -17,7 +17,7 @@ constexpr int64_t HIGHEST_S64 =
     (int64_t)0x1.fffffffffffffp62; /* as in dtypes[]: a double holds it */
 
 struct job {
-    device_nest<ELEMENTWISE_TENSORS> loops;
+    stepped_nest<ELEMENTWISE_TENSORS> loops;
     int64_t inner_size, step[ELEMENTWISE_TENSORS];
     void *data[ELEMENTWISE_TENSORS];
     ops_dtype dtype[ELEMENTWISE_TENSORS];
@@ -240,7 +240,7 @@ constexpr int SIDE = 64;
 struct transposition {
     loop cols, rows;
     radix col_tiles, row_tiles;
-    device_nest<ELEMENTWISE_TENSORS> outer;
+    stepped_nest<ELEMENTWISE_TENSORS> outer;
 };
 
 template <typename T>

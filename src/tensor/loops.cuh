@@ -12,14 +12,14 @@ extern "C" {
 
 /* The first TENSORS tensors of a nest, whose innermost loop goes in steps of `step`. */
 template <int TENSORS>
-struct device_nest {
+struct stepped_nest {
     int rank;
     int64_t count;
     radix size[OPS_MAX_RANK];
     int64_t stride[OPS_MAX_RANK][TENSORS];
 
-    device_nest() = default;
-    device_nest(const nest &n, int64_t step) : rank(n.rank), count(1) {
+    stepped_nest() = default;
+    stepped_nest(const nest &n, int64_t step) : rank(n.rank), count(1) {
         for (int level = 0; level < rank; level++, step = 1) {
             size[level] = ceil_div(n.loops[level].size, step);
             count *= size[level].size;

@@ -36,8 +36,8 @@ DEVICE partial merged(partial a, partial b) {
 }
 
 struct job {
-    device_nest<REDUCE_OPERANDS> kept;
-    device_nest<1> reduced;
+    stepped_nest<REDUCE_OPERANDS> kept;
+    stepped_nest<1> reduced;
     const void *x;
     void *y;
     partial *partials; /* by output, then by split */
