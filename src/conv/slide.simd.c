@@ -138,16 +138,12 @@ SIMD_INLINE void strips(int taps, int stride, spreading spread, slide_row r, ran
     }
 }
 
+/* clang-format off */
 #define EACH_FORM(X)                                                                               \
-    X(0, 0, NONE)                                                                                  \
-    X(3, 1, NONE)                                                                                  \
-    X(3, 2, NONE)                                                                                  \
-    X(5, 1, NONE)                                                                                  \
-    X(5, 2, NONE)                                                                                  \
-    X(7, 1, NONE)                                                                                  \
-    X(7, 2, NONE)                                                                                  \
-    X(0, 0, PERMUTE) X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(3, 1, BROADCAST) X(3, 2, BROADCAST)       \
-        X(0, 0, BROADCAST)
+    X(0, 0, NONE) X(3, 1, NONE) X(3, 2, NONE) X(5, 1, NONE) X(5, 2, NONE) X(7, 1, NONE)            \
+    X(7, 2, NONE) X(0, 0, PERMUTE) X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(0, 0, BROADCAST)            \
+    X(3, 1, BROADCAST) X(3, 2, BROADCAST)
+/* clang-format on */
 
 #define DEFINE_FORM(taps, stride, spread)                                                          \
     static void strips_##taps##_##stride##_##spread(const slide_row *row, range channels) {        \

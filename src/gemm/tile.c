@@ -7,7 +7,8 @@
 static double one_tile(int64_t rows, int64_t vectors, double depth) {
     const double entry = 18, per_sum = 1.25;
     double products = (double)(rows * vectors), loads = (double)(rows + vectors);
-    double step = fmax(fmax(products / 2, 4), loads / 2) + 0.3 + 0.02 * loads + 0.08 * (double)vectors;
+    double stalls = 0.3 + 0.02 * loads + 0.08 * (double)vectors; /* fitted to measurements */
+    double step = fmax(fmax(products / 2, 4), loads / 2) + stalls;
     return vectors ? depth * step + entry + per_sum * products : 0;
 }
 
