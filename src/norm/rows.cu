@@ -4,6 +4,9 @@
 
 namespace {
 
+/* What the largest block can have; and the fewest that hold a row and its scale without spills. */
+constexpr int MOST_REGISTERS = 65536 / TEAM_THREADS, CHUNK_REGISTERS = 80;
+
 struct rows_job {
     norm_job norm;
     row_shape shape;
@@ -23,21 +26,32 @@ DEVICE void apply(const rows_job &job, int tensor, int64_t row, const row_share<
                 values[run * N + i] = combine(values[run * N + i], terms[i]);
         }
     };
-    if (sizeof(T) < sizeof(float) && job.norm.dtype[tensor] == OPS_F32)
+    if (!job.norm.data[tensor])
+        return;
+    if (sizeof(T) < sizeof(float) && job.norm.dtype[tensor] == OPS_F32) {
         apply_as((const float *)job.norm.data[tensor]);
-    else if (job.norm.data[tensor])
+    } else if constexpr (N == 1) {
         apply_as((const T *)job.norm.data[tensor]);
+    } else { /* the usual case, with all loads under way at once */
+        float terms[ROW_VALUES];
+        share.load((const T *)job.norm.data[tensor] + row, 1, terms);
+        UNROLLED_FOR (i, ROW_VALUES)
+            values[i] = combine(values[i], terms[i]);
+    }
 }
 
 template <typename T, int N, bool LONG>
-__global__ __launch_bounds__(TEAM_THREADS, LONG || N == 1 ? 1 : 2) void normalize_rows(
+__global__ __maxnreg__(LONG || N == 1 ? MOST_REGISTERS : CHUNK_REGISTERS) void normalize_rows(
     const __grid_constant__ rows_job job) {
     const norm_job &n = job.norm;
     team t(job.shape.team);
     const int64_t length = t.index < n.groups.size ? job.shape.length : 0;
     const int64_t segments = LONG ? job.shape.segments : 1;
     const bool centred = n.kind == OPS_KIND_LAYERNORM;
-    auto row_at = [&](int tensor) { return n.groups.at(t.index).of[tensor]; };
+    /* Taking apart a nest while a row is in registers would spill it, so chunks need one loop. */
+    auto row_at = [&](int tensor) {
+        return N > 1 ? t.index * n.groups.strides[0][tensor] : n.groups.at(t.index).of[tensor];
+    };
     auto row = [&](int tensor) { return (T *)n.data[tensor] + row_at(tensor); };
     auto plus = [](float a, float b) { return a + b; };
     float values[ROW_VALUES];
@@ -97,7 +111,7 @@ const char *refuse(const request *r) {
 void propose(const request *r, offers *to) {
     const norm_problem *p = (const norm_problem *)r->problem;
     const loop &along = p->members.loops[0];
-    bool chunks = along.size % chunk_elements(p->dtype[NORM_X]) == 0;
+    bool chunks = p->groups.rank == 1 && along.size % chunk_elements(p->dtype[NORM_X]) == 0;
     for (int t = 0; t <= NORM_SUM; t++)
         chunks = chunks && (!p->dtype[t] || (along.stride[t] == 1 && starts_at_chunk(r, t) &&
                                              steps_by_chunks(&p->groups, 0, t, p->dtype[t])));
