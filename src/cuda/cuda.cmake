@@ -1,5 +1,5 @@
 # Adds the CUDA part to `objects` and `dependencies`.
-#   cuda/*.c, *.cuda.c   host code
+#   cuda/*.c, *.cuda.c   host code, in any folder
 #   *.cu                 kernels for each of CMAKE_CUDA_ARCHITECTURES
 #   *.sm90.cu            kernels that only Hopper runs
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
@@ -20,6 +20,8 @@ list(FILTER kernel_sources EXCLUDE REGEX "\\.sm90\\.cu$")
 function(add_cuda_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE ops_internal)
+  # The kernels are most of the library, and compress well.
+  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>")
   # Without exceptions and guarded statics, the host side needs no C++ runtime.
   target_compile_options(${name} PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra>"

@@ -37,9 +37,13 @@ DEVICE uint32_t in_block(uint32_t address, uint32_t rank) {
     return address;
 }
 
-DEVICE void barrier_arrive_in_block(uint32_t barrier, uint32_t rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank))
-                 : "memory");
+/* Arrives, without a branch, at a barrier that in_block() has named. */
+DEVICE void barrier_arrive_if(bool condition, uint32_t barrier) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+            "r"(barrier),
+        "r"((int)condition)
+        : "memory");
 }
 
 /* Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once. */
@@ -62,6 +66,11 @@ DEVICE void signal_threads(int name, int threads) {
 
 DEVICE void sync_cluster() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/* Like sync_cluster(), but orders only publish_barriers() and not other writes, which is faster. */
+DEVICE void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 DEVICE uint32_t cluster_rank() {

@@ -1,20 +1,11 @@
 /* GEMM and convolution in the types, and at the tile edges, that only a GPU has. */
-#include "tests/solvers.h"
+#include "tests/gpu.h"
 
 #include <math.h>
 #include <string.h>
 
 static const char *const types[] = {"dtype=f16", "dtype=bf16", "math=tf32", "dtype=f32"};
 enum { TYPES = LENGTH(types) };
-
-#define GPU_TEST(name)                                                                             \
-    static void name##_on_a_gpu(void);                                                             \
-    TEST(name) {                                                                                   \
-        if (!testing_cuda())                                                                       \
-            skip();                                                                                \
-        name##_on_a_gpu();                                                                         \
-    }                                                                                              \
-    static void name##_on_a_gpu(void)
 
 static void assert_ran_on_hopper(const char *solver) {
     assert_int_equal(solver_has_run(solver), !strcmp(ops_context_isa(context), "sm_90"));
@@ -89,6 +80,9 @@ GPU_TEST(gemm_epilogues_are_right) {
         "act=gelu_tanh bias=1",
         "beta=-2 scale=1 bias=1 residual=1 act=relu",
         "residual=1 residual.inplace=1 act=relu",
+        "residual=1 bias=1 act=gelu",
+        "bias=1 bias.dtype=f32 act=clamp clamp_min=-0.3 clamp_max=0.7",
+        "bias=1 bias.strides=3 y.dtype=f32 act=relu",
         "residual=1 residual_mode=add_after act=relu",
         "residual=1 residual_mode=mul_after act=silu",
         "bias.shape=70x1 scale.shape=() residual.shape=72",
@@ -151,12 +145,16 @@ GPU_TEST(conv_transposed_is_right) {
 }
 
 GPU_TEST(conv_first_layers_are_right) {
-    static const char *const layers[] = {"c=3 k=64 in=37x41 kernel=7 stride=2 pad=3",
-                                         "c=3 k=72 in=19x20 kernel=3 pad=1 residual=1",
-                                         "c=3 k=10 in=50x70 kernel=11 stride=4 pad=2 layout=nchw",
-                                         "c=1 k=16 in=18x17 kernel=5x2 pad=6x0",
-                                         "c=4 k=16 in=90 kernel=16 stride=3",
-                                         "c=2 k=8 in=280x290 kernel=2"};
+    static const char *const layers[] = {
+        "c=3 k=64 in=37x41 kernel=7 stride=2 pad=3",
+        "c=3 k=64 in=40x48 kernel=7 stride=2 pad=3",
+        "c=3 k=16 in=21x37 kernel=3 stride=2 x.strides=2688x1x128x3",
+        "c=4 k=8 in=20x34 kernel=3 pad=1x5",
+        "c=3 k=72 in=19x20 kernel=3 pad=1 residual=1",
+        "c=3 k=10 in=50x70 kernel=11 stride=4 pad=2 layout=nchw",
+        "c=1 k=16 in=18x17 kernel=5x2 pad=6x0",
+        "c=4 k=16 in=90 kernel=16 stride=3",
+        "c=2 k=8 in=280x288 kernel=2"};
     for (int i = 0; i < LENGTH(layers); i++)
         check_case("conv n=2 %s bias=1 act=relu %s", layers[i], types[i % 2]);
     assert_true(solver_has_run("conv.first_layer"));
@@ -167,9 +165,9 @@ GPU_TEST(conv_keeps_nan_within_its_windows) {
     static const char *const layers[] = {"c=3 k=8 stride=2", "c=12 k=8", "c=80 k=16 groups=2"};
     for (int i = 0; i < LENGTH(layers); i++) {
         workload w;
-        make_workload(&w, "conv in=12x12 kernel=3 pad=1 %s dtype=f16", layers[i]);
+        make_workload(&w, "conv in=12x16 kernel=3 pad=1 %s dtype=f16", layers[i]);
         const ops_tensor *x = tensor_named(&w.before, "x");
-        set_element(x, 4 * 12 + 4, NAN);
+        set_element(x, 4 * 16 + 4, NAN);
         set_element(x, ops_tensor_elements(x) / 2 + 4, NAN);
         MUST(workload_load(&w));
         judge_each_solver(&w, false);

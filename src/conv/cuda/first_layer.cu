@@ -6,17 +6,20 @@
  *
  *     depth in words:   | row 0: 11 words | row 1: 11 words | ... | zeros up to a multiple of 8 |
  *
- * The half word past an odd run is masked, since it holds a neighbour that may be NaN. A block
- * keeps 64 filters in shared memory and works through tiles; a warp has two rows of one, 64 sums.
+ * Half a word before or after a run is masked, since it holds a neighbour that may be NaN. Where x
+ * is dense, rows of the patch start at its chunks, and the next patch arrives during the sums. A
+ * block keeps 64 filters in shared memory and works through tiles; a warp has two rows of one, 64
+ * sums.
  */
-#include "gemm/cuda/fragment.cuh"
+#include "gemm/cuda/ending.cuh"
 
 extern "C" {
 #include "conv/cuda/lowering.h"
 }
 
 constexpr int SIDE = FRAGMENT_ROWS, STRIPS = 2, WARPS = SIDE / STRIPS, THREADS = WARPS * WARP;
-constexpr int BLOCKS_PER_PROCESSOR = 2, STEP_WORDS = 8, LOADS_IN_FLIGHT = 9;
+constexpr int BLOCKS_PER_PROCESSOR = 2, STEP_WORDS = 8, LOADS_IN_FLIGHT = 8,
+              CHUNK = CHUNK_BYTES / 2;
 constexpr int MOST_CHANNELS = 4, MOST_TAPS = 16, MOST_STRIDE = 4, MOST_SHARED_BYTES = 96 << 10;
 
 /* A word of the depth: its distance from a window's first in the patch, and its bits that count. */
@@ -25,9 +28,12 @@ struct alignas(8) depth_word {
 };
 
 struct patch_plan {
-    int pixel;            /* elements; padded so that every window starts at a whole word */
-    int width, height;    /* of the patch, in pixels */
-    int pitch;            /* elements in a row of the patch */
+    int pixel;         /* elements; padded so that every window starts at a whole word */
+    int width, height; /* of the patch, in pixels */
+    int pitch;         /* elements in a row of the patch */
+    int lead;          /* elements in a row before its first pixel */
+    bool in_chunks;    /* x is dense and aligned */
+    int patch_bytes;
     int run_words, words; /* of a filter row, and of the padded depth */
     int filter_words;     /* from one filter to the next; odd in chunks, against bank conflicts */
     int filters_at, table_at, patch_at, shared_bytes;
@@ -38,17 +44,23 @@ struct patch_plan {
 
 static patch_plan plan_patches(const gpu_product &p) {
     const window_axis &v = p.window[HEIGHT], &h = p.window[WIDTH];
+    const gpu_matrix &x = p.operand[PRODUCT_X];
     patch_plan plan;
     plan.pixel = p.channels + p.channels * h.stride % 2;
     plan.width = (SIDE - 1) * h.stride + h.taps, plan.height = (SIDE - 1) * v.stride + v.taps;
-    plan.pitch = round_up(plan.width * plan.pixel, 2);
-    plan.run_words = ceil_div(h.taps * plan.pixel, 2);
+    plan.lead = -h.pad * plan.pixel & (CHUNK - 1);
+    plan.pitch = round_up(plan.lead + plan.width * plan.pixel, CHUNK);
+    plan.patch_bytes = plan.height * plan.pitch * 2;
+    plan.in_chunks = x.aligned && x.col == 1 && x.pixel[WIDTH] == p.channels &&
+                     plan.pixel == p.channels &&
+                     (h.in * plan.pixel | x.pixel[HEIGHT] | x.pixel[IMAGE_AXIS]) % CHUNK == 0;
+    plan.run_words = ceil_div(plan.lead % 2 + h.taps * plan.pixel, 2);
     plan.words = round_up(plan.run_words * v.taps, STEP_WORDS);
     plan.filter_words = plan.words + CHUNK_BYTES / 4;
     plan.filters_at = WARPS * FRAGMENT_BYTES;
     plan.table_at = plan.filters_at + FRAGMENT_COLS * plan.filter_words * 4;
     plan.patch_at = plan.table_at + plan.words * sizeof(depth_word);
-    plan.shared_bytes = plan.patch_at + plan.height * plan.pitch * 2;
+    plan.shared_bytes = plan.patch_at + 2 * plan.patch_bytes;
     plan.tiles = p.images * ceil_div(v.out, SIDE) * ceil_div(h.out, SIDE);
     plan.by_pixel = plan.pixel, plan.by_pitch = plan.pitch;
     plan.by_run_words = plan.run_words, plan.by_words = plan.words;
@@ -66,8 +78,10 @@ DEVICE void load_filters(const device_product &p, const patch_plan &plan, int64_
         uint32_t row = word, in_run = plan.by_run_words.peel(row), mask = 0;
         const uint16_t *from[2];
         UNROLLED_FOR (i, 2) {
-            uint32_t tap = 2 * in_run + i, channel = plan.by_pixel.peel(tap);
-            if (row < p.window[HEIGHT].taps && tap < p.window[WIDTH].taps && channel < p.channels)
+            int element = 2 * in_run + i - plan.lead % 2;
+            uint32_t tap = max(element, 0), channel = plan.by_pixel.peel(tap);
+            if (element >= 0 && row < p.window[HEIGHT].taps && tap < p.window[WIDTH].taps &&
+                channel < p.channels)
                 mask |= 0xffffU << 16 * i;
             from[i] = (const uint16_t *)w.data + first * w.row + row * w.pixel[HEIGHT] +
                       tap * w.pixel[WIDTH] + channel * w.col;
@@ -76,14 +90,14 @@ DEVICE void load_filters(const device_product &p, const patch_plan &plan, int64_
             ((depth_word *)(memory + plan.table_at))[word] = {
                 mask ? 2 * row * plan.pitch + 4 * in_run : 0, mask};
         uint32_t *to = (uint32_t *)(memory + plan.filters_at) + word;
+#pragma unroll 1
         for (int start = lane; start < FRAGMENT_COLS; start += lanes * LOADS_IN_FLIGHT) {
             uint32_t halves[LOADS_IN_FLIGHT][2];
             UNROLLED_FOR (j, LOADS_IN_FLIGHT)
                 UNROLLED_FOR (i, 2) {
                     int filter = start + j * lanes;
-                    halves[j][i] = filter < filters && mask >> 16 * i & 1
-                                       ? __ldg(from[i] + filter * w.row)
-                                       : 0;
+                    halves[j][i] =
+                        filter < filters && mask >> 16 * i & 1 ? from[i][filter * w.row] : 0;
                 }
             UNROLLED_FOR (j, LOADS_IN_FLIGHT)
                 if (start + j * lanes < FRAGMENT_COLS)
@@ -92,44 +106,64 @@ DEVICE void load_filters(const device_product &p, const patch_plan &plan, int64_
     }
 }
 
-/* A thread keeps to one column of the patch. */
-DEVICE void load_patch(const device_product &p, const patch_plan &plan, int64_t image, int64_t top,
-                       int64_t left, uint16_t *patch) {
+/* A tile's image, and its first output. */
+struct patch_origin {
+    int64_t image, top, left;
+};
+
+DEVICE patch_origin locate_tile(const patch_plan &plan, int64_t tile) {
+    int64_t left = plan.by_across.peel(tile) * SIDE, top = plan.by_down.peel(tile) * SIDE;
+    return {tile, top, left};
+}
+
+/* Starts to load a tile's patch; await_copies() ends that. */
+DEVICE void load_patch(const device_product &p, const patch_plan &plan, patch_origin at,
+                       char *patch) {
     const gpu_matrix &x = p.operand[PRODUCT_X];
     const window_axis &v = p.window[HEIGHT], &h = p.window[WIDTH];
-    top = top * v.stride - v.pad, left = left * h.stride - h.pad;
-    int lanes = max(plan.by_pitch.quotient(THREADS), 1);
-    int first = (int)min(max(-top, (int64_t)0), (int64_t)plan.height);
-    int end = (int)min(max(v.in - top, (int64_t)0), (int64_t)plan.height);
-    for (uint32_t index = threadIdx.x; index < lanes * plan.pitch; index += THREADS) {
-        uint32_t lane = index, at = plan.by_pitch.peel(lane), col = at,
-                 channel = plan.by_pixel.peel(col);
-        uint32_t rows =
-            (uint64_t)(left + col) < h.in && channel < p.channels && end > first ? end - first : 0;
-        const uint16_t *from = (const uint16_t *)x.data + image * x.pixel[IMAGE_AXIS] +
-                               (top + lane) * x.pixel[HEIGHT] + (left + col) * x.pixel[WIDTH] +
-                               channel * x.col;
-        for (int row = lane; row < plan.height; row += lanes * 2 * LOADS_IN_FLIGHT + lanes) {
-            uint16_t values[2 * LOADS_IN_FLIGHT + 1];
-            UNROLLED_FOR (j, 2 * LOADS_IN_FLIGHT + 1) {
-                values[j] = (uint32_t)(row + j * lanes - first) < rows ? __ldg(from) : 0;
-                from += lanes * x.pixel[HEIGHT];
-            }
-            UNROLLED_FOR (j, 2 * LOADS_IN_FLIGHT + 1)
-                if (row + j * lanes < plan.height)
-                    patch[(row + j * lanes) * plan.pitch + at] = values[j];
+    int64_t top = at.top * v.stride - v.pad, left = at.left * h.stride - h.pad;
+    const uint16_t *image = (const uint16_t *)x.data + at.image * x.pixel[IMAGE_AXIS];
+    uint32_t elements = plan.patch_bytes / 2;
+    if (plan.in_chunks) {
+#pragma unroll 1
+        for (uint32_t index = threadIdx.x * CHUNK; index < elements; index += THREADS * CHUNK) {
+            uint32_t row = index;
+            int64_t along = plan.by_pitch.peel(row) + left * plan.pixel - plan.lead,
+                    end = h.in * plan.pixel;
+            bool inside = (uint64_t)(top + row) < v.in && (uint64_t)along < end;
+            copy_async(shared_address(patch) + 2 * index,
+                       image + (top + row) * x.pixel[HEIGHT] + along, inside ? CHUNK_BYTES : 0);
         }
+        commit_copies();
+        return;
+    }
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < elements; first += THREADS * LOADS_IN_FLIGHT) {
+        uint16_t values[LOADS_IN_FLIGHT];
+        UNROLLED_FOR (i, LOADS_IN_FLIGHT) {
+            uint32_t row = first + i * THREADS;
+            uint32_t col = max((int)plan.by_pitch.peel(row) - plan.lead, 0),
+                     channel = plan.by_pixel.peel(col);
+            bool inside = (uint64_t)(top + row) < v.in && (uint64_t)(left + col) < h.in &&
+                          channel < p.channels;
+            values[i] = inside ? image[(top + row) * x.pixel[HEIGHT] +
+                                       (left + col) * x.pixel[WIDTH] + channel * x.col]
+                               : 0;
+        }
+        UNROLLED_FOR (i, LOADS_IN_FLIGHT)
+            if (first + i * THREADS < elements)
+                ((uint16_t *)patch)[first + i * THREADS] = values[i];
     }
 }
 
 template <typename T>
 DEVICE void multiply_patch(const device_product &p, const patch_plan &plan, const char *memory,
-                           float (&sums)[STRIPS * FRAGMENT_VALUES]) {
+                           const char *patch, float (&sums)[STRIPS * FRAGMENT_VALUES]) {
     int lane = lane_index();
     int down = (int)p.window[HEIGHT].stride * plan.pitch * 2,
         right = (int)p.window[WIDTH].stride * plan.pixel * 2;
     const char *window =
-        memory + plan.patch_at + threadIdx.x / WARP * STRIPS * down + lane / 4 * right;
+        patch + plan.lead / 2 * 4 + threadIdx.x / WARP * STRIPS * down + lane / 4 * right;
     const depth_word *table = (const depth_word *)(memory + plan.table_at) + lane % 4;
     uint32_t filters = shared_address(memory + plan.filters_at) +
                        (lane % 8 + lane / 16 * 8) * plan.filter_words * 4 +
@@ -154,7 +188,7 @@ DEVICE void multiply_patch(const device_product &p, const patch_plan &plan, cons
     }
 }
 
-template <typename T>
+template <typename T, bool GENERAL>
 static __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
     first_layer(const __grid_constant__ device_product p, const __grid_constant__ patch_plan plan,
                 uint32_t workers) {
@@ -164,29 +198,31 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
     int warp = threadIdx.x / WARP;
     admit_next_kernel();
     await_earlier_kernels();
-    float2 bias = load_column_bias(p, 0, col);
+    int64_t tile = blockIdx.x % workers;
+    char *patch = memory + plan.patch_at;
+    uint2 bias[1];
+    load_column_bias(p, 0, col, bias);
+    load_patch(p, plan, locate_tile(plan, tile), patch);
     load_filters(p, plan, col, memory);
-    for (int64_t tile = blockIdx.x % workers; tile < plan.tiles; tile += workers) {
-        int64_t image = tile, left = plan.by_across.peel(image) * SIDE,
-                top = plan.by_down.peel(image) * SIDE;
-        load_patch(p, plan, image, top, left, (uint16_t *)(memory + plan.patch_at));
+    row_writer writer = {memory + warp * FRAGMENT_BYTES};
+    for (int flip = plan.patch_bytes; tile < plan.tiles;
+         tile += workers, patch += flip, flip = -flip) {
+        await_copies<0>();
         __syncthreads();
+        if (tile + workers < plan.tiles)
+            load_patch(p, plan, locate_tile(plan, tile + workers), patch + flip);
         float sums[STRIPS * FRAGMENT_VALUES] = {};
-        multiply_patch<T>(p, plan, memory, sums);
-        __syncthreads();
-#pragma unroll 1
-        for (int strip = 0; strip < STRIPS && top + warp * STRIPS + strip < v.out; strip++) {
-            place at = {0,
-                        0,
-                        (image * v.out + top + warp * STRIPS + strip) * h.out + left,
-                        col,
-                        part_inside(left, h.out, SIDE),
-                        part_inside(col, p.n, FRAGMENT_COLS)};
-            fragment values;
-            pick_fragment(sums, strip, p.epilogue.alpha, values);
-            apply_epilogue<T>(p, at, bias, values);
-            store_fragment<T>(p, at, values, memory + warp * FRAGMENT_BYTES);
-        }
+        multiply_patch<T>(p, plan, memory, patch, sums);
+        patch_origin at = locate_tile(plan, tile);
+        finish_tile<T, GENERAL>(p, sums, bias, writer, [&](int strip) {
+            int64_t line = at.top + warp * STRIPS + strip;
+            return place{0,
+                         0,
+                         (at.image * v.out + line) * h.out + at.left,
+                         col,
+                         line < v.out ? part_inside(at.left, h.out, SIDE) : 0,
+                         part_inside(col, p.n, FRAGMENT_COLS)};
+        });
     }
 }
 
@@ -215,7 +251,7 @@ static const char *refuse(const request *r) {
 }
 
 /* For one tile on one processor. */
-constexpr double TILE_CYCLES = 2000, WORD_CYCLES = 30, START_SECONDS = 3e-6;
+constexpr double TILE_CYCLES = 3500, WORD_CYCLES = 45, START_SECONDS = 6e-6;
 
 static void propose(const request *r, offers *to) {
     const machine *m = r->machine;
@@ -235,9 +271,12 @@ static ops_status run(const launch *l) {
     int64_t panels = ceil_div(p.n, FRAGMENT_COLS);
     int64_t workers =
         clamp64(l->machine->processors * BLOCKS_PER_PROCESSOR / panels, 1, plan.tiles);
-    return launch_kernel(
-        l, p.epilogue.dtype[PRODUCT_X] == OPS_F16 ? first_layer<half> : first_layer<bfloat>,
-        {panels * workers, THREADS, plan.shared_bytes, 0, true}, p, plan, (uint32_t)workers);
+    bool general = choose_ending(&p) == ENDING_GENERAL;
+    auto kernel = p.epilogue.dtype[PRODUCT_X] == OPS_F16
+                      ? (general ? first_layer<half, true> : first_layer<half, false>)
+                      : (general ? first_layer<bfloat, true> : first_layer<bfloat, false>);
+    return launch_kernel(l, kernel, {panels * workers, THREADS, plan.shared_bytes, 0, true}, p,
+                         plan, (uint32_t)workers);
 }
 
 const solver conv_cuda_first_layer = {"conv.first_layer", refuse, propose, run};

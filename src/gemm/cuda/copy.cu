@@ -2,6 +2,7 @@
 #include "gemm/cuda/product.cuh"
 
 #include <stdlib.h>
+#include <type_traits>
 
 constexpr int THREADS = 256, TILE = 64;
 
@@ -97,32 +98,69 @@ struct partial_sums {
     wide_divisor by_pairs, by_rows;
 };
 
-/* A thread takes two neighbours, and adds their parts in a fixed order. */
+/* Adds the parts of two neighbours in a fixed order, with many loads in flight. */
+DEVICE float2 add_parts(const partial_sums &parts, int64_t index, bool has_second) {
+    constexpr int IN_FLIGHT = 8;
+    const float *from = parts.data + 2 * index;
+    float2 sum = {0, 0};
+    for (int left = (int)parts.splits; left > 0; left -= IN_FLIGHT) {
+        float2 values[IN_FLIGHT];
+        UNROLLED_FOR (i, IN_FLIGHT) {
+            values[i] = {i < left ? from[0] : 0, i < left && has_second ? from[1] : 0};
+            from += parts.split_stride;
+        }
+        UNROLLED_FOR (i, IN_FLIGHT)
+            sum.x += values[i].x, sum.y += values[i].y;
+    }
+    return sum;
+}
+
+/* The usual ending, of type T. All that does not need the sums happens before they are awaited. */
+template <typename T>
+DEVICE void finish_pair(const device_product &p, const partial_sums &parts, int64_t index,
+                        int64_t batch, int64_t row, int64_t col) {
+    const gpu_matrix &y = p.operand[PRODUCT_Y], &bias = p.operand[PRODUCT_BIAS];
+    T *to = (T *)y.data + p.batch_offset(PRODUCT_Y, batch) + row * y.row + col;
+    const T *terms = (const T *)bias.data + p.batch_offset(PRODUCT_BIAS, batch) + col * bias.col;
+    float low = p.epilogue.act.low, high = p.epilogue.act.high;
+    await_earlier_kernels();
+    T first = bias.data ? terms[0] : T(), second = bias.data ? terms[bias.col] : T();
+    float2 sum = add_parts(parts, index, true);
+    store_floats(to, {clamp_keeping_nan(sum.x + float(first), low, high),
+                      clamp_keeping_nan(sum.y + float(second), low, high)});
+}
+
+/* T is void for any ending. */
+template <typename T>
 static __global__ void __launch_bounds__(THREADS)
     add_partial_sums(const __grid_constant__ device_product p, const partial_sums parts) {
     int64_t index = (int64_t)blockIdx.x * THREADS + threadIdx.x, batch = index;
     int64_t col = 2 * parts.by_pairs.peel(batch), row = parts.by_rows.peel(batch);
     admit_next_kernel();
-    await_earlier_kernels();
     if (batch >= p.batches || col >= p.n)
         return;
-    const float *from = parts.data + 2 * index;
-    bool has_second = col + 1 < p.n;
-    float first = 0, second = 0;
-#pragma unroll 8
-    for (int split = 0; split < (int)parts.splits; split++) {
-        first += from[split * parts.split_stride];
-        second += from[split * parts.split_stride + has_second];
+    if constexpr (!std::is_void_v<T>) {
+        finish_pair<T>(p, parts, index, batch, row, col);
+    } else {
+        await_earlier_kernels();
+        float2 sum = add_parts(parts, index, col + 1 < p.n);
+#pragma unroll 1
+        for (int i = 0; i < 2 && col + i < p.n; i++)
+            p.finish(i ? sum.y : sum.x, 0, batch, row, col + i);
     }
-    p.finish(first, 0, batch, row, col);
-    if (has_second)
-        p.finish(second, 0, batch, row, col + 1);
 }
 
 ops_status finish_split_sums(const launch *l, const gpu_product *whole, const gpu_product *parts) {
     const gpu_matrix &y = parts->operand[PRODUCT_Y];
     grid g = {ceil_div(parts->split_stride / 2, THREADS), THREADS, 0, 0, true};
+    device_product p = *whole;
+    const ops_dtype *types = p.epilogue.dtype;
+    bool usual = p.ending == ENDING_CLAMPED && p.stores_chunks && !types[PRODUCT_RESIDUAL] &&
+                 (!p.column_bias || types[PRODUCT_BIAS] == types[PRODUCT_Y]);
+    auto kernel = !usual                        ? add_partial_sums<void>
+                  : types[PRODUCT_Y] == OPS_F16 ? add_partial_sums<half>
+                                                : add_partial_sums<bfloat>;
     return launch_kernel(
-        l, add_partial_sums, g, *whole,
+        l, kernel, g, p,
         {(const float *)y.data, parts->splits, parts->split_stride, y.row / 2, whole->m});
 }

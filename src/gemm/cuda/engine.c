@@ -12,9 +12,9 @@ enum {
 };
 
 /* A kernel that starts early adds less to a call than a whole launch. */
-#define EXTRA_KERNEL_SECONDS 1.6e-6
+#define EXTRA_KERNEL_SECONDS 1.1e-6
 /* Partial sums are written and read in L2. */
-#define PARTIAL_SECONDS_PER_BYTE 0.5e-12
+#define PARTIAL_SECONDS_PER_BYTE 0.85e-12
 
 struct tilings {
     const request *request;
@@ -51,8 +51,9 @@ static int64_t plan_x_copy(gpu_product *p, aligning_copy *c) {
     add_axis(c, p->channels, &x->col, strides);
     c->shape[c->rank - 1] = p->channels; /* even if they are one element, broadcast */
 
+    int rank = c->rank;
     int64_t bytes = lay_out_copy(c);
-    for (int axis = 0; axis < c->rank; axis++)
+    for (int axis = 0; axis < rank; axis++)
         *strides[axis] = c->to[axis];
     x->aligned = true;
     return round_up(bytes, DEVICE_ALIGNMENT);

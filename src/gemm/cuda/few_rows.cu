@@ -7,7 +7,7 @@
 #include "gemm/cuda/product.cuh"
 
 constexpr int THREADS = 256, MOST_ROWS = 4;
-constexpr int IN_FLIGHT = 4;    /* chunks of w for each thread */
+constexpr int IN_FLIGHT = 8;    /* chunks of w for each thread */
 constexpr int STRIPE = 16;      /* chunks of columns in a block */
 constexpr int STEP_DEPTH = 256; /* the unit that sums are split in */
 
@@ -30,7 +30,11 @@ DEVICE const T *factor_start(const device_product &p, int which, int64_t batch) 
 /* Loads past the L1 cache, which is left to x. */
 template <typename T>
 DEVICE uint4 stream_chunk(const T *from) {
-    return __ldcg((const uint4 *)from);
+    uint4 chunk;
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+                 : "l"(from));
+    return chunk;
 }
 
 template <typename T, int ROWS>
@@ -51,6 +55,7 @@ static __global__ void __launch_bounds__(THREADS)
     int64_t whole = s.end / CHUNK * CHUNK;
     for (int64_t at = s.first + lane * CHUNK; at < whole; at += IN_FLIGHT * STRIDE) {
         uint4 chunks[IN_FLIGHT];
+        float block[ROWS] = {}; /* keeps the rounding errors of a long sum from piling up */
         UNROLLED_FOR (i, IN_FLIGHT)
             chunks[i] = at + i * STRIDE < whole ? stream_chunk(w + at + i * STRIDE) : uint4{};
         UNROLLED_FOR (i, IN_FLIGHT) {
@@ -59,9 +64,11 @@ static __global__ void __launch_bounds__(THREADS)
                 if (row < rows && at + i * STRIDE < whole) {
                     load_floats(x + row * x_row + at + i * STRIDE, a);
                     UNROLLED_FOR (j, CHUNK)
-                        sums[row] = fmaf(a[j], b[j], sums[row]);
+                        block[row] = fmaf(a[j], b[j], block[row]);
                 }
         }
+        UNROLLED_FOR (row, ROWS)
+            sums[row] += block[row];
     }
     float own = 0;
     UNROLLED_FOR (row, ROWS) {
@@ -136,7 +143,7 @@ static int block_columns(const gpu_product *p) {
 }
 
 /* It takes this many bytes in flight on each processor to saturate the memory. */
-constexpr double SATURATING_BYTES = 40e3, START_SECONDS = 2.5e-6, SLOWDOWN_PER_ROW = 0.08;
+constexpr double SATURATING_BYTES = 40e3, START_SECONDS = 2.2e-6, SLOWDOWN_PER_ROW = 0.15;
 
 static double cost(const machine *m, const gpu_product *p, const int64_t *knob) {
     double blocks = (double)ceil_div(p->n, knob[KNOB_COLS]) * p->batches * p->splits;

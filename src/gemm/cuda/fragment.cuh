@@ -15,13 +15,14 @@ constexpr int FRAGMENT_ROWS = 16, FRAGMENT_COLS = 64, FRAGMENT_VALUES = 32;
 constexpr int FRAGMENT_BYTES = FRAGMENT_ROWS * FRAGMENT_COLS * 2;
 
 using fragment = float[FRAGMENT_VALUES];
+using packed_fragment = uint32_t[FRAGMENT_VALUES / 2];
 
 template <typename T>
 constexpr ops_dtype DTYPE_OF = std::is_same_v<T, half>     ? OPS_F16
                                : std::is_same_v<T, bfloat> ? OPS_BF16
                                                            : OPS_F32;
 
-/* Where a fragment lies. Only `rows` by `cols` of it are inside y, and neither is 0. */
+/* Where a fragment lies. Only `rows` by `cols` of it are inside y. */
 struct place {
     int64_t split, batch, row, col;
     int rows, cols;
@@ -35,15 +36,40 @@ DEVICE int part_inside(int64_t first, int64_t end, int size) {
     return (int)min(end - first, (int64_t)size);
 }
 
-/* Columns 2 l and 2 l + 1 of a column_bias, in lane l. It is loaded long before it is needed. */
-DEVICE float2 load_column_bias(const device_product &p, int64_t batch, int64_t first_col) {
+/* The bits of columns 2 l and 2 l + 1 of a column_bias, in lane l. Nothing waits for them until
+ * convert_column_bias(), so their latency hides behind the sums. */
+template <int ACROSS>
+DEVICE void load_column_bias(const device_product &p, int64_t batch, int64_t first_col,
+                             uint2 (&bits)[ACROSS]) {
+    UNROLLED_FOR (i, ACROSS)
+        bits[i] = {0, 0};
     if (!p.column_bias)
-        return {0, 0};
+        return;
     const gpu_matrix &bias = p.operand[PRODUCT_BIAS];
+    int bytes = float_bytes(p.epilogue.dtype[PRODUCT_BIAS]);
+    int64_t col = first_col + 2 * lane_index(), stride = bias.col * bytes;
+    const char *from =
+        (const char *)bias.data + p.batch_offset(PRODUCT_BIAS, batch) * bytes + col * stride;
+    int inside = part_inside(col, p.n, ACROSS * FRAGMENT_COLS);
+    UNROLLED_FOR (i, 2 * ACROSS) {
+        int at = i / 2 * FRAGMENT_COLS + i % 2;
+        uint32_t &word = i % 2 ? bits[i / 2].y : bits[i / 2].x;
+        asm volatile(
+            "{ .reg .pred wide, narrow; setp.eq.s32 wide, %2, 4; setp.eq.s32 narrow, %2, 2;\n"
+            "@wide ld.global.b32 %0, [%1]; @narrow ld.global.u16 %0, [%1]; }"
+            : "+r"(word)
+            : "l"(from + at * stride), "r"(at < inside ? bytes : 0)
+            : "memory");
+    }
+}
+
+DEVICE float2 convert_column_bias(const device_product &p, uint2 bits) {
     ops_dtype dtype = p.epilogue.dtype[PRODUCT_BIAS];
-    int64_t start = p.batch_offset(PRODUCT_BIAS, batch), col = first_col + 2 * lane_index();
-    return {load_float(dtype, bias.data, start + min(col, p.n - 1) * bias.col),
-            load_float(dtype, bias.data, start + min(col + 1, p.n - 1) * bias.col)};
+    int shift = dtype == OPS_BF16 ? 16 : 0;
+    float2 halves = unpack_pair<half>(bits.x | bits.y << 16);
+    return dtype == OPS_F16
+               ? halves
+               : float2{__uint_as_float(bits.x << shift), __uint_as_float(bits.y << shift)};
 }
 
 /* Calls `visit` with the index and the offset from the row's start of each value of row half `h`
@@ -121,54 +147,55 @@ DEVICE void apply_epilogue(const device_product &p, const place &at, float2 bias
     }
 }
 
-/* Whether fragments of y pass through shared memory. */
 template <typename T>
-HOST_DEVICE bool is_staged(const device_product &p) {
-    return sizeof(T) == 2 && p.epilogue.dtype[PRODUCT_Y] == DTYPE_OF<T> &&
-           p.operand[PRODUCT_Y].col == 1;
+DEVICE void pack_fragment(const fragment &v, packed_fragment &words) {
+    UNROLLED_FOR (i, FRAGMENT_VALUES / 2)
+        words[i] = pack_pair<T>(v[2 * i], v[2 * i + 1]);
 }
 
-template <typename T>
-DEVICE void stage_fragment(const fragment &v, char *buffer) {
-    if constexpr (sizeof(T) == 2) {
-        int lane = lane_index();
-        UNROLLED_FOR (j, 4) {
-            uint32_t words[4];
-            UNROLLED_FOR (i, 4)
-                words[i] = pack_pair<T>(v[8 * j + 2 * i], v[8 * j + 2 * i + 1]);
+DEVICE void stage_fragment(const packed_fragment &words, char *buffer) {
+    int lane = lane_index();
+    UNROLLED_FOR (j, 4) {
 #if __CUDA_ARCH__ >= 900
-            store_matrices(shared_address(buffer) + swizzled(lane % 16, 2 * j + lane / 16), words);
+        store_matrices(shared_address(buffer) + swizzled(lane % 16, 2 * j + lane / 16),
+                       {words[4 * j], words[4 * j + 1], words[4 * j + 2], words[4 * j + 3]});
 #else
-            UNROLLED_FOR (i, 4)
-                ((uint32_t *)(buffer + swizzled(lane / 4 + i % 2 * 8, 2 * j + i / 2)))[lane % 4] =
-                    words[i];
+        UNROLLED_FOR (i, 4)
+            ((uint32_t *)(buffer + swizzled(lane / 4 + i % 2 * 8, 2 * j + i / 2)))[lane % 4] =
+                words[4 * j + i];
 #endif
-        }
     }
 }
 
-DEVICE void store_staged_rows(const device_product &p, const place &at, const char *buffer) {
+/* Row r of the fragment starts at `start` + row_offset(r) + at.col in y. */
+template <typename F>
+DEVICE void store_staged_rows(const device_product &p, const place &at, const char *buffer,
+                              int64_t start, F row_offset) {
     int lane = lane_index();
-    uint16_t *y =
-        (uint16_t *)p.operand[PRODUCT_Y].data + p.batch_offset(PRODUCT_Y, at.batch) + at.col;
-    int64_t own_row = p.row_offset(PRODUCT_Y, at.row + lane % FRAGMENT_ROWS);
-    if (p.aligned_rows[PRODUCT_Y] && at.cols % 8 == 0) {
+    uint16_t *y = (uint16_t *)p.operand[PRODUCT_Y].data + start + at.col;
+    if (__builtin_expect(p.stores_chunks, true)) {
+        uint4 chunks[4];
+        UNROLLED_FOR (i, 4)
+            chunks[i] = *(const uint4 *)(buffer + swizzled(4 * i + lane / 8, lane % 8));
         UNROLLED_FOR (i, 4) {
-            int row = 4 * i + lane / 8, chunk = lane % 8;
-            uint16_t *to = y + __shfl_sync(WHOLE_WARP, own_row, row) + 8 * chunk;
-            if (row < at.rows && 8 * chunk < at.cols)
-                *(uint4 *)to = *(const uint4 *)(buffer + swizzled(row, chunk));
+            int row = 4 * i + lane / 8, col = lane % 8 * 8;
+            uint16_t *to = y + row_offset(row) + col;
+            if (row < at.rows && col < at.cols)
+                *(uint4 *)to = chunks[i];
         }
         return;
     }
-#pragma unroll 8
-    for (int row = 0; row < FRAGMENT_ROWS; row++) {
-        uint16_t *to = y + __shfl_sync(WHOLE_WARP, own_row, row);
-        UNROLLED_FOR (half_row, 2) {
-            int col = WARP * half_row + lane;
-            uint16_t value = ((const uint16_t *)(buffer + swizzled(row, col / 8)))[col % 8];
+#pragma unroll 1
+    for (int first = 0; first < at.rows; first += 4) {
+        uint16_t values[8];
+        UNROLLED_FOR (i, 8)
+            values[i] = ((const uint16_t *)(buffer + swizzled(first + i / 2,
+                                                              i % 2 * 4 + lane / 8)))[lane % 8];
+        UNROLLED_FOR (i, 8) {
+            int row = first + i / 2, col = i % 2 * WARP + lane;
+            uint16_t *to = y + row_offset(row) + col;
             if (row < at.rows && col < at.cols)
-                to[col] = value;
+                *to = values[i];
         }
     }
 }
@@ -198,14 +225,20 @@ DEVICE void store_from_registers(const device_product &p, const place &at, const
 template <typename T>
 DEVICE void store_fragment(const device_product &p, const place &at, const fragment &v,
                            char *buffer) {
-    if (is_staged<T>(p)) {
-        __syncwarp();
-        stage_fragment<T>(v, buffer);
-        __syncwarp();
-        store_staged_rows(p, at, buffer);
-    } else {
-        store_from_registers(p, at, v);
+    if constexpr (sizeof(T) == 2) {
+        if (p.epilogue.dtype[PRODUCT_Y] == DTYPE_OF<T> && p.operand[PRODUCT_Y].col == 1) {
+            packed_fragment words;
+            pack_fragment<T>(v, words);
+            __syncwarp();
+            stage_fragment(words, buffer);
+            __syncwarp();
+            int64_t own = p.row_offset(PRODUCT_Y, at.row + lane_index() % FRAGMENT_ROWS);
+            store_staged_rows(p, at, buffer, p.batch_offset(PRODUCT_Y, at.batch),
+                              [&](int row) { return __shfl_sync(WHOLE_WARP, own, row); });
+            return;
+        }
     }
+    store_from_registers(p, at, v);
 }
 
 /* Takes fragment `index` of a warp's sums, times alpha. Registers have no run-time index, so this

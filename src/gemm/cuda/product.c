@@ -21,6 +21,36 @@ bool has_aligned_columns(const gpu_product *p, int operand) {
     return a->row == 1 && !a->by_pixel && lines_are_aligned(p, operand, a->col);
 }
 
+bool has_column_bias(const gpu_product *p) {
+    return p->epilogue.dtype[PRODUCT_BIAS] && p->operand[PRODUCT_BIAS].row == 0;
+}
+
+static bool has_simple_terms(const gpu_product *p) {
+    enum { RESIDUAL_COLUMNS = 8 }; /* are read or skipped together */
+    const epilogue *e = &p->epilogue;
+    if (e->alpha != 1 || e->beta != 0 || e->dtype[PRODUCT_SCALE] ||
+        (e->dtype[PRODUCT_BIAS] && !has_column_bias(p)))
+        return false;
+    return !e->dtype[PRODUCT_RESIDUAL] ||
+           (e->dtype[PRODUCT_RESIDUAL] == e->dtype[PRODUCT_Y] &&
+            e->residual_mode == OPS_RESIDUAL_ADD && !p->operand[PRODUCT_RESIDUAL].by_pixel &&
+            has_aligned_rows(p, PRODUCT_RESIDUAL) && p->n % RESIDUAL_COLUMNS == 0);
+}
+
+ending choose_ending(const gpu_product *p) {
+    const epilogue *e = &p->epilogue;
+    const gpu_matrix *y = &p->operand[PRODUCT_Y];
+    if (y->by_pixel || y->col != 1 || !has_simple_terms(p))
+        return ENDING_GENERAL;
+    if (e->dtype[PRODUCT_Y] == OPS_F32)
+        return is_clamp(&e->act) && has_aligned_rows(p, PRODUCT_Y) && p->n % 2 == 0
+                   ? ENDING_F32
+                   : ENDING_GENERAL;
+    if (e->dtype[PRODUCT_Y] != e->dtype[PRODUCT_X])
+        return ENDING_GENERAL;
+    return is_clamp(&e->act) ? ENDING_CLAMPED : ENDING_ACTIVATED;
+}
+
 static void widen(int64_t size, int64_t stride, int64_t *least, int64_t *greatest) {
     *(stride < 0 ? least : greatest) += (size - 1) * stride;
 }

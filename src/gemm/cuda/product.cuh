@@ -33,8 +33,10 @@ enum { STAGE_COLUMN_BIAS = PRODUCT_OPERANDS, STAGE_ACTIVATION, STAGE_BITS = 4 };
 struct device_product : gpu_product {
     wide_divisor by_batch[MAX_BATCH_AXES], by_output[WINDOW_AXES];
     bool aligned_rows[PRODUCT_OPERANDS];
-    bool column_bias; /* there is a bias, and all rows share it */
-    uint32_t stages;  /* in order, from the low bits up */
+    bool column_bias;
+    bool stores_chunks; /* rows of y are whole, aligned chunks */
+    enum ending ending;
+    uint32_t stages; /* in order, from the low bits up */
 
     device_product() = default;
     device_product(const gpu_product &p) : gpu_product(p) {
@@ -44,8 +46,10 @@ struct device_product : gpu_product {
             by_output[axis] = window[axis].out;
         for (int i = 0; i < PRODUCT_OPERANDS; i++)
             aligned_rows[i] = has_aligned_rows(&p, i);
-        const gpu_matrix &bias = operand[PRODUCT_BIAS];
-        column_bias = bias.data && bias.row == 0 && !bias.by_pixel;
+        column_bias = has_column_bias(&p);
+        stores_chunks =
+            aligned_rows[PRODUCT_Y] && n * element_bytes(&p, PRODUCT_Y) % CHUNK_BYTES == 0;
+        ending = choose_ending(&p);
         list_stages();
     }
 
@@ -66,6 +70,8 @@ struct device_product : gpu_product {
 
     DEVICE int64_t batch_offset(int which, int64_t batch) const {
         int64_t offset = operand[which].start;
+        if (__builtin_expect(batch_axes == 0, true))
+            return offset;
 #pragma unroll 1
         for (int axis = batch_axes - 1; axis >= 0; axis--)
             offset += by_batch[axis].peel(batch) * operand[which].batch[axis];

@@ -64,6 +64,19 @@ bool has_aligned_rows(const gpu_product *p, int operand);
 /* The same for each column. */
 bool has_aligned_columns(const gpu_product *p, int operand);
 
+/* Which code finishes a tile. All but the general one need alpha 1, rows of y one stride apart, and
+ * no more than a bias for each column and an added residual that is laid out like y. */
+typedef enum ending {
+    ENDING_GENERAL,
+    ENDING_CLAMPED,   /* y has the factors' 16-bit type, and the activation is a clamp... */
+    ENDING_ACTIVATED, /* ...or is not */
+    ENDING_F32        /* y is f32, in aligned pairs, and the activation is a clamp */
+} ending;
+ending choose_ending(const gpu_product *p);
+
+/* Whether there is a bias, and all rows share it. */
+bool has_column_bias(const gpu_product *p);
+
 /* The least and greatest offset that batches, and for w taps, add to an operand's `data`. */
 void slab_range(const gpu_product *p, int operand, int64_t *least, int64_t *greatest);
 

@@ -5,12 +5,12 @@
 #include <math.h>
 
 /* For one processor, as measured on an H100. */
-#define MMA_BYTES_PER_CYCLE 2400.0 /* multiply-adds, times the bytes of an element */
-#define FMA_BYTES_PER_CYCLE 380.0
+#define MMA_BYTES_PER_CYCLE 1400.0 /* multiply-adds, times the bytes of an element */
+#define FMA_BYTES_PER_CYCLE 350.0
 #define LOAD_BYTES_PER_CYCLE 30.0
 #define GATHERED_ELEMENTS_PER_CYCLE 2.0
 #define OUTPUTS_PER_CYCLE 8.0
-#define LEAST_STEP_CYCLES 600.0 /* of a block that has the processor to itself */
+#define LEAST_STEP_CYCLES 1600.0 /* of a block that has the processor to itself */
 #define START_SECONDS 3e-6
 
 static double cost_at(double rate, const machine *m, const gpu_product *p, const int64_t *knob) {
@@ -37,8 +37,8 @@ static double fma_cost(const machine *m, const gpu_product *p, const int64_t *kn
     return cost_at(FMA_BYTES_PER_CYCLE, m, p, knob);
 }
 
-static void propose_tiles(const gpu_product *p, tilings *to, tiling_cost cost) {
-    for (int side = SMALL_TILE; side <= LARGE_TILE; side *= 2)
+static void propose_tiles(const gpu_product *p, tilings *to, int largest, tiling_cost cost) {
+    for (int side = SMALL_TILE; side <= largest; side *= 2)
         if (side == SMALL_TILE || min64(p->m, p->n) > SMALL_TILE)
             offer_tiling(to, (int64_t[MAX_KNOBS]){side, side},
                          ceil_div(p->m, side) * ceil_div(p->n, side) * p->batches, count_steps(p),
@@ -47,12 +47,12 @@ static void propose_tiles(const gpu_product *p, tilings *to, tiling_cost cost) {
 
 static void propose_mma(const machine *m, const gpu_product *p, tilings *to) {
     (void)m;
-    propose_tiles(p, to, mma_cost);
+    propose_tiles(p, to, LARGE_TILE, mma_cost);
 }
 
 static void propose_fma(const machine *m, const gpu_product *p, tilings *to) {
     (void)m;
-    propose_tiles(p, to, fma_cost);
+    propose_tiles(p, to, count_steps(p) > LONG_SUM_STEPS ? SMALL_TILE : LARGE_TILE, fma_cost);
 }
 
 static ops_status run_mma(const launch *l, const gpu_product *p) {

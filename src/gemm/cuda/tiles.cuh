@@ -7,7 +7,7 @@
 #ifndef OPS_GEMM_CUDA_TILES_CUH
 #define OPS_GEMM_CUDA_TILES_CUH
 
-#include "gemm/cuda/fragment.cuh"
+#include "gemm/cuda/ending.cuh"
 
 extern "C" {
 #include "gemm/cuda/tiles.h"
@@ -23,6 +23,7 @@ struct tile_grid {
     int64_t steps, split_steps, chunks;
     uint32_t row_tiles, col_tiles, batches;
     wide_divisor by_tap_chunks, by_taps[WINDOW_AXES];
+    int padded; /* KNOB_COPIES: these factors have zeros up to a whole chunk */
 };
 
 /* The first corner of an output pixel's window, and that pixel's offset in x. */
@@ -56,7 +57,7 @@ struct tile_loader {
     template <bool ALIGNED>
     DEVICE static void load_chunk(char *to, const T *from, int64_t stride, int count) {
         if constexpr (ALIGNED) {
-            copy_async(shared_address(to), from, count * sizeof(T));
+            copy_async(shared_address(to), from, count ? CHUNK_BYTES : 0);
         } else {
             packet<T, CHUNK> chunk;
             UNROLLED_FOR (i, CHUNK)
@@ -65,11 +66,12 @@ struct tile_loader {
         }
     }
 
-    /* Calls `locate` for the source and the count of each of this thread's chunks of a factor. */
+    /* Calls `locate` for the source and the count of each of this thread's chunks of a factor,
+     * which is `length` or 0. */
     template <typename F>
-    DEVICE void load_factor(int which, char *to, F locate) const {
+    DEVICE void load_factor(int which, char *to, int length, F locate) const {
         int64_t stride = p.operand[which].col;
-        if (p.aligned_rows[which]) {
+        if (p.aligned_rows[which] && (length % CHUNK == 0 || g.padded >> which & 1)) {
             UNROLLED_FOR (pass, PASSES) {
                 const T *from;
                 int count = locate(pass * LOADED_ROWS, from);
@@ -86,7 +88,7 @@ struct tile_loader {
     }
 
     DEVICE void load_rows(int which, char *to, const T *first, int rows, int count) const {
-        load_factor(which, to, [&](int row, const T *&from) {
+        load_factor(which, to, count, [&](int row, const T *&from) {
             from = first + row * p.operand[which].row;
             return row < rows ? count : 0;
         });
@@ -108,7 +110,7 @@ struct tile_loader {
                 shift[axis] = tap * p.window[axis].dilation;
                 x_offset += (uint64_t)shift[axis] * a.pixel[axis], w_offset += tap * b.pixel[axis];
             }
-            load_factor(PRODUCT_X, to, [&](int row, const T *&from) {
+            load_factor(PRODUCT_X, to, count, [&](int row, const T *&from) {
                 window_corner corner = corners[row];
                 bool meets = row < x_rows;
                 UNROLLED_FOR (axis, WINDOW_AXES)
@@ -163,7 +165,7 @@ struct in_true_f32 {
     DEVICE static void multiply(float (&sums)[STRIPS * FRAGMENT_VALUES], const char *x,
                                 const char *w) {
         int row = lane_index() / 4, col = lane_index() % 4 * 2;
-#pragma unroll 2
+#pragma unroll 1 /* unrolled, it runs out of registers in the right banks */
         for (int chunk = 0; chunk < STEP_CHUNKS; chunk++) {
             float a[2 * STRIPS][4], b[4];
             UNROLLED_FOR (r, 2 * STRIPS)
@@ -231,7 +233,8 @@ __global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
     admit_next_kernel();
     await_earlier_kernels();
 
-    float sums[STRIPS * FRAGMENT_VALUES] = {};
+    constexpr bool MAY_BLOCK = SIDE == SMALL_TILE && std::is_same_v<Multiplier, in_true_f32>;
+    float sums[STRIPS * FRAGMENT_VALUES] = {}, earlier[FRAGMENT_VALUES] = {};
 #pragma unroll 1
     for (int64_t step = 1 - RING; step < steps; step++) {
         await_copies<RING - 2>();
@@ -244,23 +247,32 @@ __global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
         if (step >= 0)
             Multiplier::template multiply<STRIPS>(sums, stage + row * STEP_BYTES,
                                                   stage + (SIDE + col) * STEP_BYTES);
+        if (MAY_BLOCK && g.steps > LONG_SUM_STEPS && step % BLOCK_STEPS == BLOCK_STEPS - 1)
+            UNROLLED_FOR (i, FRAGMENT_VALUES)
+                earlier[i] += sums[i], sums[i] = 0;
     }
-    float2 bias = load_column_bias(p, tile.batch, tile.col + col);
+    if (MAY_BLOCK && g.steps > LONG_SUM_STEPS)
+        UNROLLED_FOR (i, FRAGMENT_VALUES)
+            sums[i] += earlier[i];
+
+    uint2 bias[1];
+    load_column_bias(p, tile.batch, tile.col + col, bias);
     __syncthreads(); /* the ring becomes the warps' buffers */
 
-#pragma unroll 1
-    for (int f = 0; f < STRIPS && row < tile.rows && col < tile.cols; f++, row += FRAGMENT_ROWS) {
-        place at = {tile.split,
-                    tile.batch,
-                    tile.row + row,
-                    tile.col + col,
-                    min(tile.rows - row, FRAGMENT_ROWS),
-                    min(tile.cols - col, FRAGMENT_COLS)};
-        fragment v;
-        pick_fragment(sums, f, p.epilogue.alpha, v);
-        apply_epilogue<T>(p, at, bias, v);
-        store_fragment<T>(p, at, v, ring + warp * FRAGMENT_BYTES);
-    }
+    row_writer writer = {ring + warp * FRAGMENT_BYTES};
+    auto locate = [&](int strip) {
+        int first_row = row + strip * FRAGMENT_ROWS;
+        return place{tile.split,
+                     tile.batch,
+                     tile.row + first_row,
+                     tile.col + col,
+                     min(tile.rows - first_row, FRAGMENT_ROWS),
+                     min(tile.cols - col, FRAGMENT_COLS)};
+    };
+    if (p.ending == ENDING_GENERAL)
+        finish_tile<T, true>(p, sums, bias, writer, locate);
+    else
+        finish_tile<T, false>(p, sums, bias, writer, locate);
 }
 
 template <typename Multiplier, int SIDE>
@@ -276,6 +288,7 @@ ops_status launch_tiles_of(const launch *l, const gpu_product &p) {
                    count_tap_chunks(&p)};
     for (int axis = 0; axis < WINDOW_AXES; axis++)
         g.by_taps[axis] = p.window[axis].taps;
+    g.padded = (int)l->config->knob[KNOB_COPIES];
     int shared_bytes = SIDE * (STAGES<SIDE> * 2 * STEP_BYTES + sizeof(window_corner));
     return launch_kernel(
         l, square_tiles<Multiplier, SIDE>,

@@ -7,6 +7,10 @@
 /* The sides of the two square tiles. */
 enum { SMALL_TILE = 64, LARGE_TILE = 128 };
 
+/* A true f32 sum of more steps than this is added up in blocks, so that its rounding errors do not
+ * pile up. Only a small tile has the registers for that. */
+enum { LONG_SUM_STEPS = 512, BLOCK_STEPS = 16 };
+
 /* The depth is counted in chunks, and each tap has whole ones. */
 static inline int64_t count_tap_chunks(const gpu_product *p) {
     return ceil_div(p->channels, chunk_elements(p));

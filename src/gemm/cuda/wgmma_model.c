@@ -8,9 +8,9 @@ enum { BAND_COLUMNS = 2048 };
 
 static const struct tile_shape {
     int rows, cols, teams;
-} shapes[] = {{64, 64, 1},   {128, 64, 1},  {192, 64, 1},  {256, 64, 1},  {64, 128, 1},
-              {128, 128, 1}, {192, 128, 1}, {256, 128, 1}, {128, 192, 1}, {128, 256, 1},
-              {64, 64, 3},   {128, 64, 3},  {64, 128, 3},  {128, 128, 2}, {64, 256, 2}};
+} shapes[] = {{64, 64, 1},   {128, 64, 1},  {192, 64, 1},  {64, 128, 1},
+              {128, 128, 1}, {192, 128, 1}, {256, 128, 1}, {128, 192, 1},
+              {128, 256, 1}, {64, 64, 3},   {64, 128, 3},  {128, 128, 2}};
 
 static void plan_tiles(const machine *m, const gpu_product *p, wgmma_plan *plan) {
     int cluster = plan->shared ? 2 : 1, width = plan->cols * (plan->shared == SHARES_X ? 2 : 1);
@@ -45,23 +45,62 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
     plan->shared_bytes = fixed + plan->stages * stage_bytes;
 }
 
+/* Fitted to the times of every tiling of some 70 problems on an H100. */
+#define CLOCK_UNDER_LOAD 0.87  /* of the highest; tensor cores draw the power that it needs */
+#define OUTPUTS_PER_CYCLE 32   /* of one step */
+#define SHARED_ROW_CYCLES 0.96 /* to write or read STEP_BYTES of shared memory */
+#define L2_BYTES_PER_CYCLE 57
+#define MULTICAST_COST 0.8 /* of a factor, against loading it twice */
+#define LOAD_DRAG 0.03     /* the part of the loads' time that never hides */
+#define LEAST_STEP_CYCLES 255
+#define FRAGMENT_CYCLES 490 /* for the epilogue of one warp's 16 x 64 */
+#define CROWDING 0.66       /* what each further warpgroup adds to that */
+#define ACTIVATED_FACTOR 2.7
+#define GENERAL_FACTOR 4.0
+#define REREAD_WEIGHTS 0.19 /* blocks that miss L2 for the same weights at once */
+#define OVERLAP_NORM 2.3    /* how well memory and arithmetic overlap: 1 not at all */
+#define START_SECONDS 1.75e-6
+#define CLUSTER_SECONDS 0.45e-6
+
+static double step_cycles(const gpu_product *p, const wgmma_plan *plan) {
+    double rows = plan->rows, cols = plan->cols;
+    double loaded = fmin(rows, (double)p->m) * (plan->shared == SHARES_X ? MULTICAST_COST : 1) +
+                    cols * (plan->shared == SHARES_W ? MULTICAST_COST : 1);
+    double loading = loaded * STEP_BYTES / L2_BYTES_PER_CYCLE;
+    double shared_memory =
+        SHARED_ROW_CYCLES * (rows / WGMMA_ROWS * (WGMMA_ROWS + cols) + rows + cols);
+    return fmax(fmax(rows * cols / OUTPUTS_PER_CYCLE, shared_memory),
+                fmax(loading, LEAST_STEP_CYCLES)) +
+           LOAD_DRAG * loading;
+}
+
+static double finish_cycles(const gpu_product *p, const wgmma_plan *plan) {
+    ending kind = choose_ending(p);
+    double factor = kind == ENDING_GENERAL     ? GENERAL_FACTOR
+                    : kind == ENDING_ACTIVATED ? ACTIVATED_FACTOR
+                                               : 1;
+    int fragments = plan->rows / WGMMA_ROWS / plan->groups * (plan->cols / PANEL);
+    return fragments * FRAGMENT_CYCLES * factor * (1 + CROWDING * (plan->groups - 1));
+}
+
 static double cost(const machine *m, const gpu_product *p, const int64_t *knob) {
     wgmma_plan plan;
     plan_wgmma(m, p, knob, &plan);
-    double rows = plan.rows, cols = plan.cols, waves = (double)count_waves(&plan);
-    double loaded =
-        rows / (plan.shared == SHARES_X ? 2 : 1) + cols / (plan.shared == SHARES_W ? 2 : 1);
-    double step = fmax(rows * cols / 32, loaded * STEP_BYTES / 44);
-    double sum = step * plan.split_steps, finish = rows * cols / 16;
-    double cycles = plan.teams > 1 ? waves * fmax(sum, finish) + finish : waves * (sum + finish);
-    return CUDA_LAUNCH_SECONDS + fmax(cycles / 1.7e9, cuda_memory_seconds(m, product_bytes(p)));
+    double waves = (double)count_waves(&plan);
+    double sum = step_cycles(p, &plan) * plan.split_steps, finish = finish_cycles(p, &plan);
+    double cycles = fmax(waves * sum + finish, ceil(waves / plan.teams) * (sum + finish));
+    double weight_bytes = (double)p->batches * (double)p->n * plan.steps * STEP_BYTES;
+    double bytes = product_bytes(p) + (plan.row_tiles > 1 ? REREAD_WEIGHTS * weight_bytes : 0);
+    double both = pow(cycles / (CLOCK_UNDER_LOAD * m->clock), OVERLAP_NORM) +
+                  pow(cuda_memory_seconds(m, bytes), OVERLAP_NORM);
+    return START_SECONDS + (plan.shared ? CLUSTER_SECONDS : 0) + pow(both, 1 / OVERLAP_NORM);
 }
 
 static bool is_worth_trying(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
     int64_t lone_tiles = ceil_div(p->m, plan->rows) * ceil_div(p->n, plan->cols) * p->batches;
     if (plan->rows - WGMMA_ROWS >= p->m || plan->cols - PANEL >= p->n)
         return false;
-    if (plan->teams > 1 && lone_tiles <= m->processors)
+    if (lone_tiles <= (int64_t)m->processors * (plan->teams - 1)) /* a team would have no tile */
         return false;
     return plan->shared == SHARES_X ? p->n > plan->cols
                                     : plan->shared != SHARES_W || p->m > plan->rows;
