@@ -56,6 +56,7 @@ if(OPS_TOOLS)
     string(REPLACE test_ "" name ${name})
     add_test(NAME ${name}.tools COMMAND ${PYTEST} -q -p no:cacheprovider ${script})
     set_tests_properties(${name}.tools PROPERTIES
-      ENVIRONMENT OPS_BUILD_DIR=${PROJECT_BINARY_DIR} LABELS tools)
+      ENVIRONMENT OPS_BUILD_DIR=${PROJECT_BINARY_DIR} LABELS tools
+      SKIP_RETURN_CODE 5) # pytest's status when a whole file is skipped
   endforeach()
 endif()

@@ -124,7 +124,7 @@ static worst sweep(ops_context *serial, const function *f, uint64_t stride) {
 TEST(default_functions_keep_their_bounds) {
     if (testing_cuda())
         skip();
-    const char *text = getenv("OPS_SWEEP_STRIDE");
+    const char *text = getenv("OPS_SWEEP_STRIDE"), *only = getenv("OPS_SWEEP_FUNCTION");
     uint64_t stride = text ? strtoull(text, NULL, 10) : DEFAULT_STRIDE;
     assert_in_range(stride, 1, DEFAULT_STRIDE);
     ops_context_options options = test_options();
@@ -133,6 +133,8 @@ TEST(default_functions_keep_their_bounds) {
     MUST(succeeded(NULL, ops_context_create(&options, &serial)));
     int failures = 0;
     for (const function *f = functions; f < functions + LENGTH(functions); f++) {
+        if (only && strcmp(only, f->name) != 0)
+            continue;
         worst w = sweep(serial, f, stride);
         printf("%-9s error %.2f of %g, at %.9g -> %.9g\n", f->name, w.error, f->bound, w.x, w.y);
         fflush(stdout);
