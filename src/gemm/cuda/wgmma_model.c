@@ -6,6 +6,8 @@
 /* A band of tiles this wide keeps the factors of one wave of blocks in L2. */
 enum { BAND_COLUMNS = 2048 };
 
+enum { SHORT_SUM_STEPS = 8 };
+
 static const struct tile_shape {
     int rows, cols, teams;
 } shapes[] = {{64, 64, 1},   {128, 64, 1},  {192, 64, 1},  {64, 128, 1},
@@ -101,6 +103,9 @@ static bool is_worth_trying(const machine *m, const gpu_product *p, const wgmma_
     if (plan->rows - WGMMA_ROWS >= p->m || plan->cols - PANEL >= p->n)
         return false;
     if (lone_tiles <= (int64_t)m->processors * (plan->teams - 1)) /* a team would have no tile */
+        return false;
+    /* Three teams have low tiles, which pay only where the epilogue outlasts the sums. */
+    if (plan->teams == MOST_TEAMS && (plan->shared || plan->steps > SHORT_SUM_STEPS))
         return false;
     return plan->shared == SHARES_X ? p->n > plan->cols
                                     : plan->shared != SHARES_W || p->m > plan->rows;
