@@ -3,15 +3,6 @@
 
 #include <string.h>
 
-static void assert_right(workload *w) {
-    ops_judge_options options = ops_judge_defaults();
-    options.samples = 2000;
-    ops_verdict verdict;
-    MUST(workload_judge(w, &options, &verdict));
-    explain_verdict(&verdict);
-    MUST(verdict.passed);
-}
-
 GPU_TEST(bad_devices_and_instruction_sets_are_refused) {
     ops_context *other;
     ops_context_options options = test_options();
@@ -83,6 +74,15 @@ GPU_TEST(calls_in_a_row_see_each_others_results) {
 
 #ifdef OPS_CUDA
 #include <cuda_runtime_api.h>
+
+static void assert_right(workload *w) {
+    ops_judge_options options = ops_judge_defaults();
+    options.samples = 2000;
+    ops_verdict verdict;
+    MUST(workload_judge(w, &options, &verdict));
+    explain_verdict(&verdict);
+    MUST(verdict.passed);
+}
 
 /* The capture makes the context's first workspace, which the larger call then outgrows. */
 static void replay_after_a_larger_call(cudaStream_t stream, const char *line) {
