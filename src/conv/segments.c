@@ -7,14 +7,14 @@ static int64_t gcd(int64_t a, int64_t b) {
 /* Output o meets tap t at input (o + pad - t * dilation) / stride, if that is whole. The taps go
  * downwards, so that their inputs go upwards as in a plain convolution. */
 static segment transposed_phase(const conv_axis *a, int64_t phase) {
-    int64_t period = a->stride / gcd(a->stride, a->dilation), last = a->taps - 1;
+    int64_t common = gcd(a->stride, a->dilation), period = a->stride / common, last = a->taps - 1;
     while (last >= 0 && (phase + a->pad - last * a->dilation) % a->stride != 0)
         last--;
     return (segment){
         .outputs = {phase, a->stride, ceil_div(a->out - phase, a->stride)},
         .inputs = {(phase + a->pad - last * a->dilation) / a->stride, 1, 0},
         .taps = {last, -period, last < 0 ? 0 : last / period + 1},
-        .input_per_tap = period * a->dilation / a->stride,
+        .input_per_tap = max64(a->dilation / common, 1),
     };
 }
 
