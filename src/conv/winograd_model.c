@@ -133,14 +133,16 @@ static void offer_blocks(const request *r, offers *to, config c) {
 }
 
 static void offer_partitions(const request *r, offers *to, config c) {
-    static const int64_t block_sizes[] = {192, 96, AMPLE_TILES, 30, 18, 12, 6};
+    static const int64_t block_sizes[] = {192, 96, AMPLE_TILES, 30, 18, 12, 6, 4};
     const conv_problem *p = r->problem;
     int64_t threads = r->machine->threads, previous = 0;
     c.knob[KNOB_TILE_PARTS] = 1;
     winograd_geometry g = winograd_geometry_of(r->machine, p, c.knob);
     for (int i = 0; i < COUNT_OF(block_sizes); i++) {
         int64_t parts = ceil_div(g.tiles, block_sizes[i]);
-        parts = parts > threads ? min64(round_up(parts, threads), g.tiles) : parts;
+        /* A multiple of the threads, or as near as can be to a divisor. */
+        parts = min64(parts > threads ? round_up(parts, threads) : threads / (threads / parts),
+                      g.tiles);
         if (parts == previous || (block_sizes[i] > AMPLE_TILES && block_sizes[i] * 4 > p->filters))
             continue;
         c.knob[KNOB_TILE_PARTS] = previous = parts;

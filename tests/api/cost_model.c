@@ -1,4 +1,6 @@
-/* What the CPU's cost models choose for the benchmark suites. Nothing is run. */
+/* What the CPU's cost models choose for the benchmark suites. Nothing is run, so the CPU can be
+ * any. */
+#include "core/context.h"
 #include "harness/case_list.h"
 #include "tests/support.h"
 
@@ -6,47 +8,44 @@
 
 typedef void (*choice_check)(const char *line, const ops_choice *choice, int threads);
 
-static ops_choice choose(ops_context *on, const char *line) {
-    ops_case *parsed = parse_case("%s", line);
-    ops_packed *packed = NULL;
-    void *weights = NULL;
-    if (ops_case_wants_packing(parsed)) {
-        ops_tensor *w = ops_case_operand(parsed, 1)->tensor;
-        w->data = weights = test_calloc(ops_tensor_bytes(w, NULL), 1);
-        MUST(succeeded(on, ops_pack(on, ops_case_args(parsed), &packed)));
-        ops_case_set_packed(parsed, packed);
-    }
-    ops_choice choice = ops_choice_defaults();
-    MUST(succeeded(on, ops_query(on, ops_case_args(parsed), &choice)));
-    test_free(weights);
-    ops_packed_destroy(packed);
-    ops_case_destroy(parsed);
-    return choice;
+typedef struct cpu {
+    int lanes, registers;
+    int64_t l2_bytes;
+} cpu;
+static const cpu cpus[] = {{8, 16, 512 << 10}, {16, 32, 2 << 20}};
+
+static void keep_cheapest(void *state, const ops_choice *choice, const char *refusal) {
+    ops_choice *best = state;
+    if (!refusal && (!best->size || choice->estimated_seconds < best->estimated_seconds))
+        *best = *choice;
 }
 
-/* The workers of a large pool, one after another. */
-static void run_in_turn(void *pool, int workers, void (*work)(void *, int), void *state) {
-    (void)pool;
-    for (int worker = 0; worker < workers; worker++)
-        work(state, worker);
+static ops_choice choose(const cpu *on, int threads, const char *line) {
+    machine *m = &context->machine;
+    m->lanes = on->lanes, m->registers = on->registers, m->l2_bytes = on->l2_bytes;
+    m->threads = threads;
+    ops_case *parsed = parse_case("%s", line);
+    ops_choice best = {0};
+    MUST(succeeded(context,
+                   ops_list_solvers(context, ops_case_args(parsed), ops_case_wants_packing(parsed),
+                                    keep_cheapest, &best)) &&
+         best.size);
+    ops_case_destroy(parsed);
+    return best;
 }
 
 static void check_suites(int threads, choice_check check) {
     static const char *const suites[] = {CASES_DIR "/resnet50.txt", CASES_DIR "/mobilenetv2.txt",
                                          CASES_DIR "/conv-mixed.txt", CASES_DIR "/gemm.txt"};
-    ops_context_options options = test_options();
-    options.threads = threads, options.parallel_for = run_in_turn;
-    ops_context *on;
-    MUST(succeeded(NULL, ops_context_create(&options, &on)));
     case_list list = {0};
     for (int i = 0; i < LENGTH(suites); i++)
         MUST(add_case_argument(&list, suites[i]));
-    for (size_t i = 0; i < list.count; i++) {
-        ops_choice choice = choose(on, list.cases[i].line);
-        check(list.cases[i].line, &choice, threads);
-    }
+    for (const cpu *on = cpus; on < cpus + LENGTH(cpus); on++)
+        for (size_t i = 0; i < list.count; i++) {
+            ops_choice choice = choose(on, threads, list.cases[i].line);
+            check(list.cases[i].line, &choice, threads);
+        }
     free_case_list(&list);
-    ops_context_destroy(on);
 }
 
 static void check_scratch(const char *line, const ops_choice *choice, int threads) {
@@ -81,7 +80,7 @@ TEST(scratch_does_not_grow_with_the_batch) {
         for (int large = 0; large <= 1; large++) {
             char line[OPS_LINE_SIZE];
             snprintf(line, sizeof line, "conv n=%d %s", large ? 6400 : 64, layers[i]);
-            bytes[large] = choose(context, line).workspace_bytes;
+            bytes[large] = choose(cpus, 2, line).workspace_bytes;
         }
         /* Blocks are near-equal parts of the work, so their size varies a little. */
         assert_true(bytes[1] <= bytes[0] + bytes[0] / 8);
@@ -89,6 +88,6 @@ TEST(scratch_does_not_grow_with_the_batch) {
 }
 
 TEST(tiny_work_enters_no_parallel_region) {
-    assert_int_equal(choose(context, "gemm m=16 n=16 k=16").workers, 1);
-    assert_int_equal(choose(context, "conv c=4 k=4 in=4x4 kernel=3").workers, 1);
+    assert_int_equal(choose(cpus, 2, "gemm m=16 n=16 k=16").workers, 1);
+    assert_int_equal(choose(cpus, 2, "conv c=4 k=4 in=4x4 kernel=3").workers, 1);
 }
