@@ -1,6 +1,9 @@
-/* A 1x1 convolution without padding: one GEMM whose rows are the pixels. */
+/* A 1x1 convolution without padding: one GEMM whose rows are the pixels, or for channels-first
+ * images, one for each image whose rows are the filters. */
 #include "conv/cpu.h"
 #include "core/parallel.h"
+
+enum { KNOB_BY_PLANES = KNOB_OWN };
 
 static const char *refuse(const request *r) {
     const conv_problem *p = r->problem;
@@ -12,9 +15,38 @@ static const char *refuse(const request *r) {
     return NULL;
 }
 
+static bool has_dense_planes(const conv_problem *p, const image_strides *strides) {
+    int64_t step = 1;
+    for (int axis = WIDTH; axis >= DEPTH; step *= p->axis[axis--].out)
+        if (p->axis[axis].out > 1 && (strides->axis[axis] != step || p->axis[axis].stride != 1))
+            return false;
+    return true;
+}
+
+static void propose_by_planes(const request *r, offers *to) {
+    const conv_problem *p = r->problem;
+    /* With a whole panel either way, both forms pack the weights alike. */
+    int64_t widest = MAX_TILE_VECTORS(r->machine->registers) * r->machine->lanes;
+    if (min64(p->filters, conv_pixels(p)) < widest || !has_dense_planes(p, &p->x) ||
+        !has_dense_planes(p, &p->y) ||
+        (p->epilogue.dtype[PRODUCT_RESIDUAL] && !has_dense_planes(p, &p->residual)))
+        return;
+    product_shape shape = conv_shape(p);
+    shape.m = p->filters, shape.n = conv_pixels(p), shape.count *= p->batch;
+    shape.a_step = r->constant_weights ? widest : p->w.channel;
+    shape.a_row = r->constant_weights ? 1 : p->w.filter;
+    shape.b_row = p->x.channel, shape.b_col = 1;
+    shape.contiguous_y = !p->epilogue.dtype[PRODUCT_BIAS];
+    shape.rows_are_contiguous = true;
+    product_propose(r, to, &shape,
+                    &(config){.knob = {[KNOB_B_SOURCE] = B_PACK_NOW, [KNOB_BY_PLANES] = 1},
+                              .format.layout = r->constant_weights ? &conv_panels : NULL});
+}
+
 static void propose(const request *r, offers *to) {
     product_shape shape = conv_shape(r->problem);
     propose_products(r, to, &shape);
+    propose_by_planes(r, to);
 }
 
 static void run_task(const void *state, int64_t task, void *slot) {
@@ -33,8 +65,45 @@ static void run_task(const void *state, int64_t task, void *slot) {
     product_finish(&pr);
 }
 
+/* Turns the channels of a list into its rows, and a range of one image's pixels into its columns.
+ */
+static void list_planes(row_list *list, int64_t start, int64_t planes) {
+    if (!list->data)
+        return;
+    for (int64_t i = 0; i < planes; i++)
+        list->at[i] = start + i * list->col;
+    list->col = 1;
+}
+
+static void run_planes(const void *state, int64_t task, void *slot) {
+    const launch *l = state;
+    const conv_problem *p = l->problem;
+    int64_t parts = l->config->knob[KNOB_ROW_PARTS] * l->config->knob[KNOB_COL_PARTS];
+    int64_t group = task / parts % p->groups, image = task / parts / p->groups;
+    range filters, pixels;
+    product_part(l, p->filters, conv_pixels(p), task % parts, &filters, &pixels);
+
+    product pr;
+    product_start(&pr, l, filters.count, pixels.count, slot);
+    aim_at_channel(&pr.out, l, group * p->filters + filters.first);
+    list_planes(&pr.out.y, image * p->y.image + pixels.first, filters.count);
+    list_planes(&pr.out.residual, image * p->residual.image + pixels.first, filters.count);
+    pr.out.scale = transposed(pr.out.scale), pr.out.bias = transposed(pr.out.bias);
+
+    int64_t width = (int64_t)l->config->format.variant * l->machine->lanes; /* 0 if plain */
+    pr.a.data = l->data[PRODUCT_W], pr.a.col = width ? width : p->w.channel;
+    for (int64_t i = 0, f = filters.first; i < filters.count; i++, f++)
+        pr.a.at[i] =
+            width ? (group * round_up(p->filters, width) + f - f % width) * p->channels + f % width
+                  : group * p->w.group + f * p->w.filter;
+    int64_t x_start = image * p->x.image + group * p->channels * p->x.channel + pixels.first;
+    pr.b = (matrix){(float *)l->data[PRODUCT_X] + x_start, p->x.channel, 1};
+    product_add(&pr, (run){0, 0, p->channels});
+    product_finish(&pr);
+}
+
 static ops_status run_pointwise(const launch *l) {
-    parallel_run(l, l->config->tasks, run_task, l);
+    parallel_run(l, l->config->tasks, l->config->knob[KNOB_BY_PLANES] ? run_planes : run_task, l);
     return OPS_OK;
 }
 

@@ -78,6 +78,7 @@ typedef struct product_shape {
     int64_t b_row, b_col; /* strides, unless B is packed */
     const epilogue *epilogue;
     bool contiguous_y;
+    bool rows_are_contiguous; /* y's, even if not those of the epilogue's other operands */
     /* Optional: the extra for a task of this size, or false if it cannot be so large. */
     bool (*extra)(const request *r, int64_t rows, int64_t cols, product_extra *extra);
 } product_shape;

@@ -34,7 +34,10 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
     if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
         from_afar *= 1 + 256.0 / (double)knob[KNOB_DEPTH];
     if (knob[KNOB_COPY_A])
-        return elements * (from_afar + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
+        return elements * (from_afar + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05 +
+                           (from_afar > 0 && llabs(s->a_step) > 1024
+                                ? 2 * FETCHED
+                                : 0)); /* a page for each element of a row */
     if (llabs(s->a_step) > 1)
         return elements * (from_afar + 0.15) + tile_time * (crowds_cache(s->a_step) ? 1.0 : 0.15);
     return elements * from_afar;
@@ -100,7 +103,8 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     cycles += (double)(stretches - 1) * sums *
               (1.0 / m->lanes + (sums * 4 > (double)m->l2_bytes / 4 ? 2 * STREAMED : 0));
     if (!simple)
-        cycles += sums * finish_cycles(s->epilogue, s->contiguous_y, m->lanes);
+        cycles +=
+            sums * finish_cycles(s->epilogue, s->contiguous_y || s->rows_are_contiguous, m->lanes);
     /* Narrow columns of a large y are written in pieces too short for the prefetcher. */
     if (cols < s->n && (double)s->m * (double)s->n * 4 > (double)m->l2_bytes / 2)
         cycles += (double)rows * 12;

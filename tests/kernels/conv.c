@@ -13,6 +13,11 @@ TEST(pointwise_filters_are_right) {
         check_exact_case("conv c=8 in=9x9 k=24 kernel=1 stride=2 residual=1 layout=%s packed=%d",
                          layouts[i % 2], i / 2);
     }
+    for (int packed = 0; packed <= 1; packed++)
+        check_exact_case("conv n=2 c=10 in=7x10 k=134 groups=2 kernel=1 scale=1 bias=1 residual=%d "
+                         "layout=nchw packed=%d",
+                         packed, packed);
+    check_exact_case("conv c=9 in=67 k=65 kernel=1 beta=2 act=relu layout=nchw");
     check_exact_case("conv c=256 in=5x6 k=17 kernel=1");
     check_exact_case("conv c=5 in=4x4 k=9 kernel=1 pad=1");
     ON_CPU_HAS_RUN("conv.pointwise");
