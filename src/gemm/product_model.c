@@ -15,6 +15,7 @@ enum {
     LONGEST_PART = 1536,  /* rows; packing B is negligible beside so many */
     MAX_SUMS = 512 << 10, /* of one task: 2 MiB */
     L1_DEPTH = 512,       /* beyond this, a panel of B pushes a strip of A out of L1 */
+    PAGE_BYTES = 4096,
     TASK_CYCLES = 500,
     ROW_CYCLES = 3, /* to list a row */
     RUN_CYCLES = 8, /* for a tile to begin a run */
@@ -33,11 +34,11 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
     /* Short stretches of long rows each begin with a miss. */
     if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
         from_afar *= 1 + 256.0 / (double)knob[KNOB_DEPTH];
-    if (knob[KNOB_COPY_A])
-        return elements * (from_afar + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05 +
-                           (from_afar > 0 && llabs(s->a_step) > 1024
-                                ? 2 * FETCHED
-                                : 0)); /* a page for each element of a row */
+    if (knob[KNOB_COPY_A]) {
+        /* No prefetcher follows a row whose elements each lie in a page of their own. */
+        double misses = from_afar > 0 && llabs(s->a_step) * 4 >= PAGE_BYTES ? 2 * FETCHED : 0;
+        return elements * (from_afar + misses + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
+    }
     if (llabs(s->a_step) > 1)
         return elements * (from_afar + 0.15) + tile_time * (crowds_cache(s->a_step) ? 1.0 : 0.15);
     return elements * from_afar;
