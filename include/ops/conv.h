@@ -11,7 +11,8 @@
  *               out = (in + pads - span) / stride + 1
  *               out = (in - 1) * stride + span - pads + output_pad      if transposed
  *           Any strides work; channels-last is fastest.
- * Types     x and w have one type. CPU: f32. The reference takes any mix of float types.
+ * Types     x and w have one type. CPU: f32. CUDA: f32, f16 or bf16, and each other operand any
+ *           of the three. The reference takes any mix of float types.
  * In place  residual may be y.
  * Errors    OPS_INVALID_ARGUMENT for shapes that do not fit, a filter larger than the padded
  *           input, or operands that overlap; OPS_UNSUPPORTED for types that the device lacks. */

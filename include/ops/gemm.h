@@ -3,7 +3,8 @@
  * Shapes    a (..., m, k), b (..., k, n), y (..., m, n). The batch axes of a and b, and all axes
  *           of scale, bias and residual, broadcast to y as in NumPy: a bias of shape (n) is per
  *           column, one of (m, 1) per row. A transpose is a choice of strides.
- * Types     a and b have one type. CPU: f32. The reference takes any mix of float types.
+ * Types     a and b have one type. CPU: f32. CUDA: f32, f16 or bf16, and each other operand any
+ *           of the three. The reference takes any mix of float types.
  * In place  residual may be y.
  * Errors    OPS_INVALID_ARGUMENT for shapes that do not fit or operands that overlap;
  *           OPS_UNSUPPORTED for types that the device lacks. */
