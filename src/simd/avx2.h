@@ -158,4 +158,26 @@ SIMD_INLINE void stream_fence(void) {
     _mm_sfence();
 }
 
+SIMD_INLINE vf vf_load_f16(const void *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+SIMD_INLINE void vf_store_f16(void *to, vf x) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+/* The load fills both halves of the register, so that one shuffle within them does it. */
+SIMD_INLINE vf vf_load_bf16(const void *from) {
+    const vi spread = _mm256_setr_epi32(0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080,
+                                        0x0b0a8080, 0x0d0c8080, 0x0f0e8080);
+    vi both = _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+    return _mm256_castsi256_ps(_mm256_shuffle_epi8(both, spread));
+}
+
+SIMD_INLINE void vf_store_high_halves(void *to, vf x) {
+    vi gathered =
+        _mm256_shuffle_epi8(_mm256_castps_si256(x), _mm256_set1_epi64x(0x0f0e0b0a07060302));
+    _mm_storeu_si128(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(gathered, 0x08)));
+}
+
 #endif

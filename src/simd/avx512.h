@@ -156,4 +156,24 @@ SIMD_INLINE void stream_fence(void) {
     _mm_sfence();
 }
 
+#ifdef OPS_EMULATE_AVX512
+#include "simd/generic_halves.h"
+#else
+SIMD_INLINE vf vf_load_f16(const void *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+SIMD_INLINE void vf_store_f16(void *to, vf x) {
+    _mm256_storeu_si256(to, _mm512_maskz_cvtps_ph(UINT16_MAX, x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SIMD_INLINE vf vf_load_bf16(const void *from) {
+    return (vf)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
+}
+
+SIMD_INLINE void vf_store_high_halves(void *to, vf x) {
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(_mm512_srli_epi32((vi)x, 16)));
+}
+#endif
+
 #endif

@@ -123,4 +123,20 @@ SIMD_INLINE void vf_stream(float *to, vf x) {
 
 SIMD_INLINE void stream_fence(void) {}
 
+SIMD_INLINE vf vf_load_f16(const void *from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
+
+SIMD_INLINE void vf_store_f16(void *to, vf x) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+}
+
+SIMD_INLINE vf vf_load_bf16(const void *from) {
+    return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16));
+}
+
+SIMD_INLINE void vf_store_high_halves(void *to, vf x) {
+    vst1_u16(to, vshrn_n_u32(vreinterpretq_u32_f32(x), 16));
+}
+
 #endif

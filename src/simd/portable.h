@@ -126,4 +126,6 @@ SIMD_INLINE void vf_stream(float *to, vf x) {
 
 SIMD_INLINE void stream_fence(void) {}
 
+#include "simd/generic_halves.h"
+
 #endif

@@ -20,6 +20,7 @@
  *   vf_evens(a, b)          the even lanes of a, then those of b
  *   vi_load, vf_permute     lane i of the result is lane index[i] of the argument
  *   vf_transpose            LANES vectors, in place
+ *   vf_load_f16, vf_store_f16, vf_load_bf16, vf_store_high_halves    16-bit elements; see narrow.h
  *   VF_SLEEF(name, ulps, x) a function of one argument from SLEEF, such as (exp, u10, x)
  */
 #ifndef OPS_SIMD_SIMD_H

@@ -1,0 +1,106 @@
+/* Vectors of f32 to and from memory that holds f32, f16 or bf16. Storing rounds to even and keeps
+ * NaN. With a constant `dtype` only that type's code remains. */
+#ifndef OPS_SIMD_NARROW_H
+#define OPS_SIMD_NARROW_H
+
+#include "simd/simd.h"
+
+/* Calls function(type, ...) with a constant type. */
+#define WITH_FLOAT_TYPE(dtype, function, ...)                                                      \
+    ((dtype) == OPS_F32   ? function(OPS_F32, __VA_ARGS__)                                         \
+     : (dtype) == OPS_F16 ? function(OPS_F16, __VA_ARGS__)                                         \
+                          : function(OPS_BF16, __VA_ARGS__))
+
+SIMD_INLINE int64_t float_bytes(ops_dtype dtype) {
+    return dtype == OPS_F32 ? 4 : 2;
+}
+
+SIMD_INLINE void *float_at(ops_dtype dtype, const void *data, int64_t index) {
+    return (char *)data + index * float_bytes(dtype);
+}
+
+SIMD_INLINE void vf_store_bf16(void *to, vf x) {
+    typedef uint32_t words __attribute__((vector_size(sizeof(vf))));
+    words bits = (words)x, is_nan = (words)(x != x); /* NOLINT(misc-redundant-expression) */
+    vf_store_high_halves(to, (vf)((bits + 0x7fff + (bits >> 16 & 1)) | is_nan));
+}
+
+SIMD_INLINE vf vf_load_as(ops_dtype dtype, const void *from) {
+    return dtype == OPS_F32   ? vf_load(from)
+           : dtype == OPS_F16 ? vf_load_f16(from)
+                              : vf_load_bf16(from);
+}
+
+SIMD_INLINE void vf_store_as(ops_dtype dtype, void *to, vf x) {
+    if (dtype == OPS_F32)
+        vf_store(to, x);
+    else if (dtype == OPS_F16)
+        vf_store_f16(to, x);
+    else
+        vf_store_bf16(to, x);
+}
+
+/* Up to `count` 16-bit elements that lie `step` apart, through the stack. */
+static __attribute__((noinline, unused)) vf gather_halves(ops_dtype dtype, const uint16_t *from,
+                                                          int64_t step, int64_t count) {
+    typedef uint16_t halves __attribute__((vector_size(sizeof(vf) / 2)));
+    halves lanes = {0};
+    UNROLLED_FOR (i, LANES)
+        if (i < count)
+            lanes[i] = from[i * step];
+    return dtype == OPS_F16 ? vf_load_f16(&lanes) : vf_load_bf16(&lanes);
+}
+
+static __attribute__((noinline, unused)) void scatter_halves(ops_dtype dtype, uint16_t *to,
+                                                             int64_t step, vf x, int64_t count) {
+    uint16_t lanes[LANES];
+    if (dtype == OPS_F16)
+        vf_store_f16(lanes, x);
+    else
+        vf_store_bf16(lanes, x);
+    UNROLLED_FOR (i, LANES)
+        if (i < count)
+            to[i * step] = lanes[i];
+}
+
+/* The rest are the functions of simd.h without the `_as`, for any of the types. */
+SIMD_INLINE vf vf_load_upto_as(ops_dtype dtype, const void *from, int64_t count) {
+    return count >= LANES     ? vf_load_as(dtype, from)
+           : dtype == OPS_F32 ? vf_load_n(from, (int)count)
+                              : gather_halves(dtype, from, 1, count);
+}
+
+SIMD_INLINE void vf_store_upto_as(ops_dtype dtype, void *to, vf x, int64_t count) {
+    if (count >= LANES)
+        vf_store_as(dtype, to, x);
+    else if (dtype == OPS_F32)
+        vf_store_n(to, x, (int)count);
+    else
+        scatter_halves(dtype, to, 1, x, count);
+}
+
+SIMD_INLINE vf vf_set_as(ops_dtype dtype, const void *from) {
+    if (dtype == OPS_F32)
+        return vf_set(*(const float *)from);
+    typedef uint16_t halves __attribute__((vector_size(sizeof(vf) / 2)));
+    halves lanes = (halves){0} + *(const uint16_t *)from;
+    return vf_load_as(dtype, &lanes);
+}
+
+SIMD_INLINE vf vf_gather_upto_as(ops_dtype dtype, const void *from, int64_t step, int64_t count) {
+    return dtype == OPS_F32 ? vf_gather_upto(from, step, count)
+           : step == 1      ? vf_load_upto_as(dtype, from, count)
+           : step == 0      ? vf_set_as(dtype, from)
+                            : gather_halves(dtype, from, step, count);
+}
+
+SIMD_INLINE void vf_scatter_upto_as(ops_dtype dtype, void *to, int64_t step, vf x, int64_t count) {
+    if (dtype == OPS_F32)
+        vf_scatter_upto(to, step, x, count);
+    else if (step == 1)
+        vf_store_upto_as(dtype, to, x, count);
+    else
+        scatter_halves(dtype, to, step, x, count);
+}
+
+#endif
