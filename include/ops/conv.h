@@ -11,11 +11,14 @@
  *               out = (in + pads - span) / stride + 1
  *               out = (in - 1) * stride + span - pads + output_pad      if transposed
  *           Any strides work; channels-last is fastest.
- * Types     x and w have one type. CPU: f32. CUDA: f32, f16 or bf16, and each other operand any
- *           of the three. The reference takes any mix of float types.
+ * Types     The float and int8 ones of ops/gemm.h, with x for a and w for b.
+ * int8      The sum of (x - x_zero_point) * (w - w_zero_point) is exact, and padding is the zero
+ *           point. x_scale and x_zero_point are single elements; w_zero_point broadcasts to (K).
+ *           A filter whose sum could overflow s32 is refused, as in GEMM.
  * In place  residual may be y.
  * Errors    OPS_INVALID_ARGUMENT for shapes that do not fit, a filter larger than the padded
- *           input, or operands that overlap; OPS_UNSUPPORTED for types that the device lacks. */
+ *           input, or operands that overlap; OPS_UNSUPPORTED for types that the device lacks,
+ *           or too deep a sum. */
 #ifndef OPS_CONV_H
 #define OPS_CONV_H
 
@@ -48,6 +51,10 @@ typedef struct ops_conv_args {
     ops_activation act;
     float clamp_min, clamp_max, slope;
     const ops_tensor *scale, *bias, *residual;
+
+    /* int8 products; all are optional. */
+    const ops_tensor *x_scale, *x_zero_point, *w_zero_point;
+    const ops_tensor *y_scale, *y_zero_point, *residual_scale, *residual_zero_point;
 } ops_conv_args;
 
 static inline ops_conv_args ops_conv_defaults(void) {

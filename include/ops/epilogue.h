@@ -3,7 +3,22 @@
  *     y = act(alpha * scale * sum + bias + beta * y + residual)
  *
  * `scale`, `bias` and `residual` are optional tensors. beta = 0 never reads y, and alpha = 0 never
- * reads the factors. The residual may be y itself, with the same strides. */
+ * reads the factors. The residual may be y itself, with the same strides.
+ *
+ * An int8 or FP8 product has more optional operands. An absent scale is 1, and an absent zero point
+ * 0. Scales have float types, and a zero point has the type of its tensor. With x for GEMM's a,
+ *
+ *     r = residual_scale * (residual - residual_zero_point)
+ *     v = act(alpha * x_scale * scale * (sum + s32 bias) + float bias + beta * y + r)
+ *     y = clamp(round_to_even(v / y_scale) + y_zero_point)
+ *
+ * - `scale` is the place for the weights' scales: one for each output channel, or one for all.
+ * - `bias` is a float, or with int8 an s32 in the units of the sum, as in ONNX. Adding that one
+ *   wraps modulo 2^32.
+ * - A float y is v. An s32 y is the exact sum + bias, and takes no other part of the epilogue.
+ * - A u8 or s8 y is requantized, and NaN becomes its zero point. An FP8 y is v / y_scale, rounded
+ *   and saturated. Both need beta = 0. The division may be a product with the reciprocal.
+ * - Only a y or a residual of 8 bits has a scale or a zero point, and each is a single element. */
 #ifndef OPS_EPILOGUE_H
 #define OPS_EPILOGUE_H
 

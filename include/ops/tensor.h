@@ -18,7 +18,12 @@ typedef enum ops_dtype {
     OPS_U8 = 6,
     OPS_S32 = 7,
     OPS_S64 = 8,
-    OPS_BOOL = 9 /* one byte; any value but 0 is true */
+    OPS_BOOL = 9, /* one byte; any value but 0 is true */
+
+    /* Only GEMM and the quantizing operators take these. */
+    OPS_S4 = 10,
+    OPS_U4 = 11,
+    OPS_F8_E4M3 = 12 /* FP8 with NaN but no infinities; larger values become +-448 */
 } ops_dtype;
 
 /* Element (i0, i1, ...) lies at data + i0 * strides[0] + i1 * strides[1] + ..., counted in
@@ -26,6 +31,7 @@ typedef enum ops_dtype {
  *
  * - Axes are always in logical order (N, C, spatial...); a layout is only a choice of strides.
  * - Strides may be negative, and an input's may be 0. The stride of a size-1 axis is ignored.
+ * - 4-bit elements lie two to a byte, low half first: the one at offset i is in byte floor(i / 2).
  * - `data` needs only its element's alignment, and may be null if the tensor is empty.
  * - An output must not share elements with itself or with another operand, except in the in-place
  *   forms that its operator's header names. */
@@ -63,13 +69,16 @@ OPS_API int64_t ops_tensor_elements(const ops_tensor *tensor);
  * of them before `data`; `before`, unless null, receives how many. */
 OPS_API size_t ops_tensor_bytes(const ops_tensor *tensor, size_t *before);
 
-/* The size of an element, or 0 for an unknown type. */
+/* The size of an element, or 0 for an unknown type. In bytes, that of a 4-bit type rounds up to 1;
+ * ops_tensor_bytes() tells how much memory a tensor takes. */
 OPS_API size_t ops_dtype_size(ops_dtype dtype);
+OPS_API int ops_dtype_bits(ops_dtype dtype);
 
 /* "f32", "bf16", ..., or "unknown". */
 OPS_API const char *ops_dtype_name(ops_dtype dtype);
 
-/* Reads or writes data[index] in host memory. Writing rounds to even; integers saturate. */
+/* Reads or writes data[index] in host memory. Writing rounds to even; integers and FP8
+ * saturate. */
 OPS_API double ops_element_get(ops_dtype dtype, const void *data, int64_t index);
 OPS_API void ops_element_set(ops_dtype dtype, void *data, int64_t index, double value);
 

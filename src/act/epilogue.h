@@ -13,14 +13,31 @@ enum {
     PRODUCT_BIAS,
     PRODUCT_RESIDUAL,
     PRODUCT_Y,
-    PRODUCT_OPERANDS
+    PRODUCT_OPERANDS,
+
+    /* Quantized products have these as well. The first four are single elements. */
+    PRODUCT_Y_SCALE = PRODUCT_OPERANDS,
+    PRODUCT_Y_ZERO,
+    PRODUCT_RESIDUAL_SCALE,
+    PRODUCT_RESIDUAL_ZERO,
+    PRODUCT_X_SCALE,
+    PRODUCT_X_ZERO,
+    PRODUCT_W_ZERO,
+    PRODUCT_GROUP_SCALE, /* GEMM only */
+    QUANTIZED_OPERANDS
 };
 
+/* The rows of the table of types in ops/gemm.h. Each has its own list of solvers. */
+typedef enum product_form { FORM_FLOAT, FORM_INT8, FORM_WEIGHT_ONLY, FORM_FP8, FORMS } product_form;
+
+#define OPTIONAL_INPUT(type, member) OPERAND(type, member, OPS_ROLE_INPUT, .optional = true)
+
 #define EPILOGUE_OPERANDS(type)                                                                    \
-    OPERAND(type, scale, OPS_ROLE_INPUT, .optional = true),                                        \
-        OPERAND(type, bias, OPS_ROLE_INPUT, .optional = true),                                     \
+    OPTIONAL_INPUT(type, scale), OPTIONAL_INPUT(type, bias),                                       \
         OPERAND(type, residual, OPS_ROLE_INPUT, .optional = true, .may_be = "y"),                  \
-        OPERAND(type, y, OPS_ROLE_OUTPUT)
+        OPERAND(type, y, OPS_ROLE_OUTPUT), OPTIONAL_INPUT(type, y_scale),                          \
+        OPTIONAL_INPUT(type, y_zero_point), OPTIONAL_INPUT(type, residual_scale),                  \
+        OPTIONAL_INPUT(type, residual_zero_point)
 
 /* The epilogue's members of either argument struct. */
 typedef struct epilogue_args {
@@ -28,44 +45,24 @@ typedef struct epilogue_args {
     float alpha, beta;
     ops_residual_mode residual_mode;
     activation act;
+    const ops_tensor *y_scale, *y_zero_point, *residual_scale, *residual_zero_point;
 } epilogue_args;
 
 #define EPILOGUE_ARGS(args)                                                                        \
     ((epilogue_args){(args)->scale, (args)->bias, (args)->residual, (args)->y, (args)->alpha,      \
-                     (args)->beta, (args)->residual_mode, ACTIVATION_OF(args)})
+                     (args)->beta, (args)->residual_mode, ACTIVATION_OF(args), (args)->y_scale,    \
+                     (args)->y_zero_point, (args)->residual_scale, (args)->residual_zero_point})
 
 /* The same, checked and without pointers, as part of a problem. */
 typedef struct epilogue {
-    ops_dtype dtype[PRODUCT_OPERANDS]; /* 0 for an absent operand */
+    ops_dtype dtype[QUANTIZED_OPERANDS]; /* 0 for an absent operand */
+    product_form form;
     float alpha, beta;
     ops_residual_mode residual_mode;
     activation act;
 } epilogue;
 
-ops_status analyze_epilogue(const epilogue_args *args, const ops_tensor *x, const ops_tensor *w,
-                            epilogue *e);
-
 /* Refuses any operand that is not f32. */
 ops_status check_all_f32(const epilogue_args *args, const ops_tensor *x, const ops_tensor *w);
-
-/* Case lines: a spec has this as `epilogue`, and these among its keys. */
-typedef struct epilogue_spec {
-    int32_t scale, bias, residual;
-} epilogue_spec;
-
-#define EPILOGUE_KEYS(spec)                                                                        \
-    KEY(spec, "alpha", args.alpha, KEY_FLOAT, "1"), KEY(spec, "beta", args.beta, KEY_FLOAT, "0"),  \
-        KEY(spec, "scale", epilogue.scale, KEY_FLAG, "0"),                                         \
-        KEY(spec, "bias", epilogue.bias, KEY_FLAG, "0"),                                           \
-        KEY(spec, "residual", epilogue.residual, KEY_FLAG, "0"),                                   \
-        KEY(spec, "residual_mode", args.residual_mode, KEY_WORD, "add", .words = residual_words),  \
-        ACTIVATION_KEYS(spec)
-
-#define EPILOGUE_SPEC(args) ((epilogue_spec){!!(args)->scale, !!(args)->bias, !!(args)->residual})
-
-extern const char *const residual_words[];
-
-/* Describes the tensors that the spec asks for, given tensors[PRODUCT_Y]. */
-void build_epilogue(const epilogue_spec *spec, int64_t channels, ops_tensor *tensors);
 
 #endif

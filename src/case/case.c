@@ -169,7 +169,7 @@ double ops_case_bytes(const ops_case *self) {
     double bytes = 0;
     for (int i = 0; i < self->listed_count; i++) {
         const ops_tensor *t = self->listed[i].tensor;
-        int64_t dense = ops_tensor_elements(t) * dtypes[t->dtype].bytes;
+        int64_t dense = bytes_of(t->dtype, ops_tensor_elements(t));
         bytes += (double)min64(dense, (int64_t)ops_tensor_bytes(t, NULL)) *
                  (self->listed[i].role == OPS_ROLE_UPDATED ? 2 : 1);
     }

@@ -1,6 +1,7 @@
 /* Convolution's public entry and description. */
 #include "conv/conv.h"
 
+#include "act/product_operands.h"
 #include "core/arguments.h"
 #include "core/context.h"
 #include "core/run.h"
@@ -10,12 +11,13 @@
 /* Bounds strides, dilations and pads, so that no position overflows. */
 #define MAX_STEP ((int64_t)INT32_MAX)
 
-extern const op_def conv_op;
-
-static const operand_def operands[PRODUCT_OPERANDS] = {
+static const operand_def operands[] = {
     OPERAND(ops_conv_args, x, OPS_ROLE_INPUT),
     OPERAND(ops_conv_args, w, OPS_ROLE_INPUT),
     EPILOGUE_OPERANDS(ops_conv_args),
+    OPTIONAL_INPUT(ops_conv_args, x_scale),
+    OPTIONAL_INPUT(ops_conv_args, x_zero_point),
+    OPTIONAL_INPUT(ops_conv_args, w_zero_point),
 };
 
 ops_status conv_output_size(const ops_conv_args *args, int axis, int64_t in, int64_t taps,
@@ -120,6 +122,10 @@ static void describe_geometry(const ops_conv_args *args, conv_problem *p) {
     }
 }
 
+static int64_t filter_size(const ops_conv_args *args) {
+    return ops_tensor_elements(args->w) / max64(args->y->shape[1], 1);
+}
+
 static ops_status analyze(const void *untyped, void *problem) {
     const ops_conv_args *args = untyped;
     conv_problem *p = problem;
@@ -127,13 +133,17 @@ static ops_status analyze(const void *untyped, void *problem) {
     int64_t shape[OPS_MAX_RANK];
     TRY(output_shape(args, shape));
     TRY(check_shape("y", y, args->x->rank, shape));
-    TRY(analyze_epilogue(&EPILOGUE_ARGS(args), args->x, args->w, &p->epilogue));
+    TRY(analyze_product(&conv_op, args, &EPILOGUE_ARGS(args), &p->epilogue));
+    TRY(check_depth(&p->epilogue, "the size of a filter", filter_size(args)));
+    TRY(check_single_element("x_scale", args->x_scale));
+    TRY(check_single_element("x_zero_point", args->x_zero_point));
     TRY(find_strides("x", args->x, args->x, &p->x));
     TRY(find_strides("y", y, y, &p->y));
     if (args->residual)
         TRY(find_strides("residual", args->residual, y, &p->residual));
     TRY(find_channel_stride("scale", args->scale, shape[1], &p->scale_stride));
     TRY(find_channel_stride("bias", args->bias, shape[1], &p->bias_stride));
+    TRY(find_channel_stride("w_zero_point", args->w_zero_point, shape[1], &p->w_zero_stride));
     describe_geometry(args, p);
     return OPS_OK;
 }
@@ -150,6 +160,14 @@ static uint64_t weight_arrangement(const void *untyped) {
 static void refine_operand(const void *args, int operand, ops_operand *described) {
     if (operand == PRODUCT_Y && ((const ops_conv_args *)args)->beta != 0)
         described->role = OPS_ROLE_UPDATED;
+    give_typical_range(&conv_op, args, filter_size(args), operand, described);
+}
+
+static ops_status pick_solvers(const void *problem, ops_device where, const solver_list **list) {
+    static const form_solvers lists[FORMS] = {
+        [FORM_INT8] = {.cpu = NULL, .cuda = NULL},
+    };
+    return pick_form_solvers(lists, &((const conv_problem *)problem)->epilogue, where, list);
 }
 
 static double flops(const void *untyped) {
@@ -165,7 +183,7 @@ const op_def conv_op = {
     .args_bytes = sizeof(ops_conv_args),
     .defaults = defaults,
     .operands = operands,
-    .operand_count = PRODUCT_OPERANDS,
+    .operand_count = COUNT_OF(operands),
     .weights = PRODUCT_W,
     .packed_offset = offsetof(ops_conv_args, packed),
     .weight_arrangement = weight_arrangement,
@@ -175,6 +193,7 @@ const op_def conv_op = {
     .flops = flops,
     .cpu = &conv_cpu_solvers,
     .cuda = IF_CUDA(&conv_cuda_solvers),
+    .pick_solvers = pick_solvers,
     .reference = &conv_reference,
     .syntax = &conv_syntax,
 };

@@ -32,7 +32,7 @@ typedef struct conv_problem {
     epilogue epilogue;
     image_strides x, y, residual;
     filter_strides w;
-    int64_t scale_stride, bias_stride;
+    int64_t scale_stride, bias_stride, w_zero_stride;
 } conv_problem;
 
 static inline int64_t conv_taps(const conv_problem *p) {
@@ -48,6 +48,7 @@ static inline int64_t conv_pixels(const conv_problem *p) {
 ops_status conv_output_size(const ops_conv_args *args, int axis, int64_t in, int64_t taps,
                             int64_t *out);
 
+extern const struct op_def conv_op;
 extern const solver_list conv_cpu_solvers, conv_cuda_solvers;
 extern const struct case_syntax conv_syntax;
 extern const struct reference conv_reference;

@@ -1,5 +1,5 @@
 /* Convolution's case line. The weights have the layout of the images. */
-#include "case/syntax.h"
+#include "act/product_syntax.h"
 #include "conv/conv.h"
 
 #include <inttypes.h>
@@ -26,6 +26,9 @@ static const case_key keys[] = {
     KEY(conv_spec, "groups", args.groups, KEY_SIZE, "1"),
     KEY(conv_spec, "transposed", args.transposed, KEY_FLAG, "0"),
     KEY(conv_spec, "output_pad", output_pad, KEY_LIST, "0"),
+    PRESENCE_KEY(conv_spec, "x_scale", PRODUCT_X_SCALE),
+    PRESENCE_KEY(conv_spec, "x_zero_point", PRODUCT_X_ZERO),
+    PRESENCE_KEY(conv_spec, "w_zero_point", PRODUCT_W_ZERO),
     EPILOGUE_KEYS(conv_spec),
     KEY(conv_spec, "layout", layout, KEY_WORD, "nhwc", .words = layout_words),
 };
@@ -80,7 +83,7 @@ static void describe(void *untyped) {
         spec->pad_after = collapsed_list(axes, args->pad_after);
     spec->output_pad = collapsed_list(axes, args->output_pad);
     spec->layout = is_channels_last(spec->c > 1 ? x : args->y) ? LAYOUT_NHWC : LAYOUT_NCHW;
-    spec->epilogue = EPILOGUE_SPEC(args);
+    spec->epilogue = describe_epilogue(&conv_op, args);
 }
 
 const case_syntax conv_syntax = {keys, COUNT_OF(keys), true, build, describe};

@@ -13,6 +13,7 @@ typedef struct operand_def {
     ops_role role;
     bool optional;
     const char *may_be; /* the output that this input may be, in place */
+    bool packs;         /* packed weights hold it too */
 } operand_def;
 
 /* OPERAND(ops_gemm_args, bias, OPS_ROLE_INPUT, .optional = true) */
@@ -30,8 +31,9 @@ typedef struct op_def {
     void (*defaults)(void *args);
     const operand_def *operands;
     int operand_count;
-    int weights;          /* the operand that can be packed... */
-    size_t packed_offset; /* ...and the `packed` member; 0 if there is none */
+    bool takes_tiny_types; /* 4-bit and FP8 tensors reach analyze() */
+    int weights;           /* the operand that can be packed... */
+    size_t packed_offset;  /* ...and the `packed` member; 0 if there is none */
     /* Optional: a code for the arguments, such as groups, that packed weights depend on. */
     uint64_t (*weight_arrangement)(const void *args);
 
@@ -48,6 +50,8 @@ typedef struct op_def {
     double (*bytes)(const void *args);
 
     const solver_list *cpu, *cuda;
+    /* Optional: replaces the device's list for a problem that other solvers serve, or refuses. */
+    ops_status (*pick_solvers)(const void *problem, ops_device where, const solver_list **list);
     const struct reference *reference;
     const struct case_syntax *syntax;
 } op_def;

@@ -69,10 +69,15 @@ bool overlaps_itself(const ops_tensor *tensor) {
     return false;
 }
 
+/* Two tensors are compared in half bytes, the size of the smallest element. */
+static int64_t half_bytes(const ops_tensor *tensor) {
+    return ops_dtype_bits(tensor->dtype) / 4;
+}
+
 static void add_axes(equation *e, const ops_tensor *tensor, int sign) {
-    int64_t bytes = sign * (int64_t)dtypes[tensor->dtype].bytes;
+    int64_t size = sign * half_bytes(tensor);
     for (int axis = 0; axis < tensor->rank; axis++)
-        add_term(e, (term){stride_of(tensor, axis) * bytes, 0, tensor->shape[axis] - 1});
+        add_term(e, (term){stride_of(tensor, axis) * size, 0, tensor->shape[axis] - 1});
 }
 
 bool tensors_overlap(const ops_tensor *a, const ops_tensor *b) {
@@ -81,6 +86,6 @@ bool tensors_overlap(const ops_tensor *a, const ops_tensor *b) {
     equation e = {.budget = SEARCH_BUDGET};
     add_axes(&e, a, 1);
     add_axes(&e, b, -1);
-    add_term(&e, (term){1, 1 - dtypes[b->dtype].bytes, dtypes[a->dtype].bytes - 1});
-    return solvable(&e, 0, (int64_t)((uintptr_t)b->data - (uintptr_t)a->data));
+    add_term(&e, (term){1, 1 - half_bytes(b), half_bytes(a) - 1});
+    return solvable(&e, 0, (int64_t)(2 * ((uintptr_t)b->data - (uintptr_t)a->data)));
 }

@@ -81,6 +81,8 @@ size_t ops_tensor_bytes(const ops_tensor *tensor, size_t *before) {
                 above += reach;
         }
     }
+    if (is_4_bits(tensor->dtype))
+        below = (below + 1) / 2, above = (above + 1) / 2;
     if (before)
         *before = below * element;
     return (below + above) * element;

@@ -1,14 +1,19 @@
 /* GEMM's public entry and description. */
 #include "gemm/gemm.h"
 
+#include "act/product_operands.h"
 #include "core/run.h"
 
 #include <inttypes.h>
 
-static const operand_def operands[PRODUCT_OPERANDS] = {
+static const operand_def operands[QUANTIZED_OPERANDS] = {
     OPERAND(ops_gemm_args, a, OPS_ROLE_INPUT),
     OPERAND(ops_gemm_args, b, OPS_ROLE_INPUT),
     EPILOGUE_OPERANDS(ops_gemm_args),
+    OPTIONAL_INPUT(ops_gemm_args, a_scale),
+    OPTIONAL_INPUT(ops_gemm_args, a_zero_point),
+    OPTIONAL_INPUT(ops_gemm_args, b_zero_point),
+    OPTIONAL_INPUT(ops_gemm_args, group_scale),
 };
 
 static int64_t from_end(const ops_tensor *t, int axis) {
@@ -27,21 +32,35 @@ static ops_status check_sizes(const ops_gemm_args *args) {
         return INVALID("y's shape (%s) must end in a's rows and b's columns (%" PRId64 "x%" PRId64
                        ")",
                        SHAPE_TEXT(y), from_end(a, 2), from_end(b, 1));
-    if (args->reserved)
-        return INVALID("reserved (%d) must be 0", args->reserved);
+    if (args->group_scale ? args->group_size < 1 : args->group_size != 0)
+        return INVALID("group_size (%d) must be positive if there is a group_scale, and else 0",
+                       args->group_size);
     return OPS_OK;
 }
 
-/* The strides of an operand over y's batch axes and its own last two. */
-static ops_status find_strides(const char *name, const ops_tensor *t, const ops_tensor *y,
-                               bool is_factor, gemm_strides *found) {
-    ops_tensor full = *y;
-    int batch_axes = y->rank - 2;
-    if (is_factor) {
-        full.shape[batch_axes] = from_end(t, 2);
-        full.shape[batch_axes + 1] = from_end(t, 1);
+/* What an operand broadcasts to: y's batch axes, and a matrix that depends on its role. */
+static ops_tensor full_shape(const ops_gemm_args *args, int operand) {
+    ops_tensor full = *args->y;
+    int64_t *rows = &full.shape[full.rank - 2], *cols = rows + 1, k = from_end(args->a, 1);
+    switch (operand) {
+    case PRODUCT_X: *cols = k; break;
+    case PRODUCT_W: *rows = k; break;
+    case PRODUCT_X_SCALE:
+    case PRODUCT_X_ZERO: *cols = 1; break;
+    case PRODUCT_W_ZERO:
+    case PRODUCT_GROUP_SCALE: *rows = args->group_size ? ceil_div(k, args->group_size) : 1; break;
+    default: break;
     }
-    TRY(broadcast_strides(name, t, full.rank, full.shape, full.strides));
+    return full;
+}
+
+static ops_status find_strides(const ops_gemm_args *args, int operand, gemm_strides *found) {
+    const ops_tensor *t = *operand_slot(&gemm_op, args, operand);
+    if (!t || is_single_element(operand))
+        return OPS_OK;
+    ops_tensor full = full_shape(args, operand);
+    int batch_axes = full.rank - 2;
+    TRY(broadcast_strides(operands[operand].name, t, full.rank, full.shape, full.strides));
     for (int axis = 0; axis < batch_axes; axis++)
         found->batch[axis] = full.strides[axis];
     found->row = full.strides[batch_axes];
@@ -74,7 +93,8 @@ static void merge_batch_axes(gemm_problem *p) {
 }
 
 static bool is_b(int operand) {
-    return operand == PRODUCT_W || operand == GEMM_B_MATRIX;
+    return operand == PRODUCT_W || operand == PRODUCT_W_ZERO || operand == PRODUCT_GROUP_SCALE ||
+           operand == GEMM_B_MATRIX;
 }
 
 static void fold_batch_into_rows(gemm_problem *p) {
@@ -96,16 +116,16 @@ static ops_status analyze(const void *untyped, void *problem) {
     gemm_problem *p = problem;
     const ops_tensor *b = args->b, *y = args->y;
     TRY(check_sizes(args));
-    TRY(analyze_epilogue(&EPILOGUE_ARGS(args), args->a, b, &p->epilogue));
+    TRY(analyze_product(&gemm_op, args, &EPILOGUE_ARGS(args), &p->epilogue));
+    TRY(check_depth(&p->epilogue, "k", from_end(b, 2)));
 
     ops_tensor numbering = ops_tensor_dense(b->dtype, NULL, b->rank - 2, b->shape);
-    const ops_tensor *tensors[] = {args->a, b, args->scale, args->bias, args->residual, y};
-    for (int i = 0; i < PRODUCT_OPERANDS; i++)
-        if (tensors[i])
-            TRY(find_strides(operands[i].name, tensors[i], y, i <= PRODUCT_W, &p->strides[i]));
+    for (int i = 0; i < QUANTIZED_OPERANDS; i++)
+        TRY(find_strides(args, i, &p->strides[i]));
     TRY(broadcast_strides("b", &numbering, y->rank - 2, y->shape, p->strides[GEMM_B_MATRIX].batch));
 
     p->m = from_end(y, 2), p->n = from_end(y, 1), p->k = args->alpha == 0 ? 0 : from_end(b, 2);
+    p->group_size = args->group_size ? args->group_size : max64(from_end(b, 2), 1);
     p->batch_axes = y->rank - 2;
     for (int axis = 0; axis < p->batch_axes; axis++)
         p->batch_shape[axis] = y->shape[axis];
@@ -122,9 +142,26 @@ static void defaults(void *args) {
     *(ops_gemm_args *)args = ops_gemm_defaults();
 }
 
-static void refine_operand(const void *args, int operand, ops_operand *described) {
-    if (operand == PRODUCT_Y && ((const ops_gemm_args *)args)->beta != 0)
+static uint64_t weight_arrangement(const void *args) {
+    return (uint64_t)((const ops_gemm_args *)args)->group_size;
+}
+
+static void refine_operand(const void *untyped, int operand, ops_operand *described) {
+    const ops_gemm_args *args = untyped;
+    if (operand == PRODUCT_Y && args->beta != 0)
         described->role = OPS_ROLE_UPDATED;
+    give_typical_range(&gemm_op, args, from_end(args->a, 1), operand, described);
+}
+
+static ops_status pick_solvers(const void *problem, ops_device where, const solver_list **list) {
+    static const form_solvers lists[FORMS] = {
+        [FORM_INT8] = {.cpu = NULL, .cuda = NULL},
+
+        [FORM_WEIGHT_ONLY] = {.cpu = NULL, .cuda = NULL},
+
+        [FORM_FP8] = {.cuda = NULL},
+    };
+    return pick_form_solvers(lists, &((const gemm_problem *)problem)->epilogue, where, list);
 }
 
 static double flops(const void *untyped) {
@@ -138,15 +175,18 @@ const op_def gemm_op = {
     .args_bytes = sizeof(ops_gemm_args),
     .defaults = defaults,
     .operands = operands,
-    .operand_count = PRODUCT_OPERANDS,
+    .operand_count = COUNT_OF(operands),
+    .takes_tiny_types = true,
     .weights = PRODUCT_W,
     .packed_offset = offsetof(ops_gemm_args, packed),
+    .weight_arrangement = weight_arrangement,
     .analyze = analyze,
     .problem_bytes = sizeof(gemm_problem),
     .refine_operand = refine_operand,
     .flops = flops,
     .cpu = &gemm_cpu_solvers,
     .cuda = IF_CUDA(&gemm_cuda_solvers),
+    .pick_solvers = pick_solvers,
     .reference = &gemm_reference,
     .syntax = &gemm_syntax,
 };
