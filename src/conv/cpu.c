@@ -1,7 +1,5 @@
 #include "conv/cpu.h"
 
-#include <math.h>
-
 void list_pixels(const pixel_box *box, range pixels, const image_strides *strides, int64_t *at) {
     const progression *width = &box->axis[WIDTH];
     int64_t step = width->step * strides->axis[WIDTH];
@@ -25,21 +23,17 @@ void list_pixels(const pixel_box *box, range pixels, const image_strides *stride
     }
 }
 
-static float *from_channel(void *data, int64_t channel, int64_t stride) {
-    return data ? (float *)data + channel * stride : NULL;
+static view from_channel(const launch *l, int operand, int64_t channel, int64_t stride) {
+    return operand_view(l, operand, channel * stride, 0, stride);
 }
 
 void aim_at_channel(output_block *out, const launch *l, int64_t channel) {
     const conv_problem *p = l->problem;
     out->epilogue = &p->epilogue;
-    out->y.data = from_channel(l->data[PRODUCT_Y], channel, p->y.channel);
-    out->y.col = p->y.channel;
-    out->residual.data = from_channel(l->data[PRODUCT_RESIDUAL], channel, p->residual.channel);
-    out->residual.col = p->residual.channel;
-    out->scale = (matrix){from_channel(l->data[PRODUCT_SCALE], channel, p->scale_stride), 0,
-                          p->scale_stride};
-    out->bias =
-        (matrix){from_channel(l->data[PRODUCT_BIAS], channel, p->bias_stride), 0, p->bias_stride};
+    aim_rows(&out->y, from_channel(l, PRODUCT_Y, channel, p->y.channel));
+    aim_rows(&out->residual, from_channel(l, PRODUCT_RESIDUAL, channel, p->residual.channel));
+    out->scale = from_channel(l, PRODUCT_SCALE, channel, p->scale_stride);
+    out->bias = from_channel(l, PRODUCT_BIAS, channel, p->bias_stride);
 }
 
 void list_outputs(const output_block *out, int64_t row, const conv_problem *p, const pixel_box *box,
@@ -58,14 +52,16 @@ bool contiguous_outputs(const conv_problem *p) {
 bool is_bias_and_clamp(const conv_problem *p) {
     const epilogue *e = &p->epilogue;
     return contiguous_outputs(p) && epilogue_is_simple(e) && e->alpha == 1 && e->beta == 0 &&
-           !e->dtype[PRODUCT_RESIDUAL];
+           !e->dtype[PRODUCT_RESIDUAL] &&
+           (!e->dtype[PRODUCT_BIAS] || e->dtype[PRODUCT_BIAS] == e->dtype[PRODUCT_Y]);
 }
 
 bias_and_clamp bias_and_clamp_of(const launch *l, int64_t channel) {
     const conv_problem *p = l->problem;
     if (!is_bias_and_clamp(p))
-        return (bias_and_clamp){NULL, -INFINITY, INFINITY};
-    return (bias_and_clamp){from_channel(l->data[PRODUCT_BIAS], channel, 1), p->epilogue.act.low,
+        return BARE_SUMS;
+    return (bias_and_clamp){p->epilogue.dtype[PRODUCT_Y],
+                            from_channel(l, PRODUCT_BIAS, channel, 1).data, p->epilogue.act.low,
                             p->epilogue.act.high};
 }
 
@@ -89,6 +85,7 @@ product_shape conv_shape(const conv_problem *p) {
         .regions = 1,
         .b_row = p->w.channel,
         .b_col = p->w.filter,
+        .narrow_a = p->epilogue.dtype[PRODUCT_X] != OPS_F32,
         .epilogue = &p->epilogue,
         .contiguous_y = contiguous_outputs(p),
     };
@@ -113,23 +110,22 @@ conv_task conv_task_of(const launch *l, int64_t task) {
 void start_conv_product(product *pr, const launch *l, const conv_task *task, int64_t rows,
                         void *slot) {
     const conv_problem *p = l->problem;
-    float *w = l->data[PRODUCT_W];
     product_start(pr, l, rows, task->filters.count, slot);
     aim_at_channel(&pr->out, l, task->group * p->filters + task->filters.first);
     if (p->empty_sum) {
         product_sum_nothing(pr);
         return;
     }
-    pr->a.data = (float *)l->data[PRODUCT_X] + task->group * p->channels * p->x.channel;
-    pr->a.col = p->x.channel;
+    aim_rows(&pr->a, from_channel(l, PRODUCT_X, task->group * p->channels, p->x.channel));
     if (l->config->format.layout) {
         int64_t width = (int64_t)l->config->format.variant * l->machine->lanes;
         int64_t depth = conv_taps(p) * p->channels;
         int64_t first = task->group * round_up(p->filters, width) + task->filters.first;
-        pr->b = (matrix){w + first * depth, width, width * depth};
+        pr->b = (view){(float *)l->data[PRODUCT_W] + first * depth, OPS_F32, width, width * depth};
     } else {
-        pr->b = (matrix){w + task->group * p->w.group + task->filters.first * p->w.filter,
-                         p->w.channel, p->w.filter};
+        pr->b =
+            operand_view(l, PRODUCT_W, task->group * p->w.group + task->filters.first * p->w.filter,
+                         p->w.channel, p->w.filter);
     }
 }
 

@@ -5,6 +5,8 @@
 #include "conv/conv.h"
 #include "gemm/product.h"
 
+#include <math.h>
+
 /* Evenly spaced positions along one axis. */
 typedef struct progression {
     int64_t first, step, count;
@@ -38,6 +40,18 @@ static inline int64_t input_span(const conv_axis *a, int64_t outputs) {
 /* Writes the offsets of a range of the box's pixels in a tensor with these strides. */
 void list_pixels(const pixel_box *box, range pixels, const image_strides *strides, int64_t *at);
 
+/* An operand from an element on, as a view with these strides. */
+static inline view operand_view(const launch *l, int operand, int64_t offset, int64_t row,
+                                int64_t col) {
+    const conv_problem *p = l->problem;
+    return view_from((view){l->data[operand], p->epilogue.dtype[operand], row, col}, offset);
+}
+
+/* Plain weights as a matrix of channel x filter. */
+static inline view filters_of(const conv_problem *p, const ops_tensor *w) {
+    return (view){w->data, w->dtype, p->w.channel, p->w.filter};
+}
+
 /* Points `out` at the output channels from `channel` on, and leaves its lists of rows alone. */
 void aim_at_channel(output_block *out, const launch *l, int64_t channel);
 
@@ -50,14 +64,17 @@ bool contiguous_outputs(const conv_problem *p);
 
 /* The epilogue as the depthwise and Winograd kernels apply it in registers. */
 typedef struct bias_and_clamp {
-    const float *bias; /* or null */
+    ops_dtype dtype;  /* of the bias, and of what the kernel stores */
+    const void *bias; /* or null */
     float low, high;
 } bias_and_clamp;
+
+#define BARE_SUMS ((bias_and_clamp){OPS_F32, NULL, -INFINITY, INFINITY})
 
 /* Whether that is the whole epilogue, and y's channels are contiguous. */
 bool is_bias_and_clamp(const conv_problem *p);
 
-/* If so, that epilogue from an output channel on; otherwise one that changes nothing. */
+/* If so, that epilogue from an output channel on; otherwise BARE_SUMS. */
 bias_and_clamp bias_and_clamp_of(const launch *l, int64_t channel);
 
 /* The problem as one product for each group, before any saving on padding. */

@@ -21,6 +21,13 @@ static bool needs_staging(const conv_problem *p) {
     return p->x.channel != 1 || p->filters != p->channels || p->transposed;
 }
 
+/* Whether the kernel writes to y, rather than to sums that the general epilogue takes. */
+static bool writes_y(const conv_problem *p) {
+    ops_dtype x = needs_staging(p) ? OPS_F32 : p->epilogue.dtype[PRODUCT_X],
+              y = p->epilogue.dtype[PRODUCT_Y];
+    return is_bias_and_clamp(p) && (y == OPS_F32 || y == x);
+}
+
 /* A transposed convolution is a plain one over spread pixels, with the filter flipped. */
 static conv_axis plain_axis(const conv_problem *p, int axis) {
     conv_axis a = p->axis[axis];
@@ -46,14 +53,16 @@ static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *
         int64_t at[4];
         unravel(row, 4, shape, at);
         const int64_t tap[AXES] = {at[0], at[1], at[3]};
-        const float *from = (const float *)w->data + at[2] * p->w.channel;
+        int64_t offset = at[2] * p->w.channel;
         for (int axis = 0; axis < AXES; axis++)
-            from +=
+            offset +=
                 (p->transposed ? p->axis[axis].taps - 1 - tap[axis] : tap[axis]) * p->w.axis[axis];
         float *to = (float *)packed + row * lanes;
         for (int64_t group = 0, lane = 0; group < p->groups; group++)
             for (int64_t filter = 0; filter < p->filters; filter++) {
-                to[lane] = from[group * p->w.group + filter * p->w.filter];
+                int64_t from = offset + group * p->w.group + filter * p->w.filter;
+                to[lane] = w->dtype == OPS_F32 ? ((const float *)w->data)[from]
+                                               : (float)ops_element_get(w->dtype, w->data, from);
                 if (++lane == lanes)
                     lane = 0, to += vector;
             }
@@ -105,36 +114,37 @@ static window window_for(const conv_problem *p, const block *b) {
 }
 
 /* The image that a block's kernel reads, with axes that count from the block's first output. */
-typedef struct view {
-    const float *data;
+typedef struct image {
+    view first_row;
     image_strides strides;
     conv_axis axis[AXES];
-} view;
+} image;
 
-static view view_for(const launch *l, const block *b, char **slot) {
+static image image_for(const launch *l, const block *b, char **slot) {
     const conv_problem *p = l->problem;
     window w = window_for(p, b);
-    view v = {.strides = p->x};
+    image v = {.strides = p->x};
     for (int axis = 0; axis < AXES; axis++) {
         v.axis[axis] = plain_axis(p, axis);
         v.axis[axis].out = b->pixels.axis[axis].count;
         v.axis[axis].pad = -w.axis[axis].first;
     }
     if (!needs_staging(p)) {
-        v.data = (const float *)l->data[PRODUCT_X] + w.image * p->x.image + b->channels.first;
+        v.first_row = operand_view(l, PRODUCT_X, w.image * p->x.image + b->channels.first,
+                                   p->x.axis[WIDTH], 1);
         return v;
     }
     v.strides = window_strides(&w);
     float *staged = take_from_slot(slot, w.axis[DEPTH].count * v.strides.axis[DEPTH] * 4);
     stage_window(l, &w, staged);
-    v.data = staged;
+    v.first_row = float_view(staged, v.strides.axis[WIDTH]);
     for (int axis = 0; axis < AXES; axis++)
         v.axis[axis].in = w.axis[axis].count, v.axis[axis].pad = 0;
     return v;
 }
 
 /* Narrows the depth or height taps of a row to those that lie within the image. */
-static void clip_taps(slide_row *row, const view *v, int axis, int64_t output) {
+static void clip_taps(slide_row *row, const image *v, int axis, int64_t output) {
     const conv_axis *a = &v->axis[axis];
     int64_t input = output * a->stride - a->pad, first = 0, end = a->taps;
     if (input < 0)
@@ -144,24 +154,23 @@ static void clip_taps(slide_row *row, const view *v, int axis, int64_t output) {
     row->taps[axis].count = end - first;
     row->taps[axis].x_step = a->dilation * v->strides.axis[axis];
     if (end > first) {
-        row->x += (input + first * a->dilation) * v->strides.axis[axis];
+        row->x = view_from(row->x, (input + first * a->dilation) * v->strides.axis[axis]);
         row->w += first * row->taps[axis].w_step;
     }
 }
 
-static slide_row first_row(const launch *l, const block *b, const view *v) {
+static slide_row first_row(const launch *l, const block *b, const image *v) {
     const conv_problem *p = l->problem;
     int64_t w_row = p->channels * p->axis[WIDTH].taps * l->machine->lanes;
     slide_row row = {
-        .x = v->data,
+        .x = v->first_row,
         .w = (const float *)l->data[PRODUCT_W] + b->channels.first * conv_taps(p) * p->channels,
         .taps = {{.w_step = p->axis[HEIGHT].taps * w_row}, {.w_step = w_row}},
         .width = v->axis[WIDTH],
-        .x_pixel = v->strides.axis[WIDTH],
         .w_vector = conv_taps(p) * p->channels * l->machine->lanes,
         .channels = b->channels.count,
         .group = (int)p->channels,
-        .epilogue = bias_and_clamp_of(l, b->channels.first),
+        .epilogue = writes_y(p) ? bias_and_clamp_of(l, b->channels.first) : BARE_SUMS,
     };
     clip_taps(&row, v, DEPTH, 0);
     return row;
@@ -172,22 +181,21 @@ static void run_block(const void *state, int64_t task, void *memory) {
     const conv_problem *p = l->problem;
     char *slot = memory;
     block b = block_of(p, l->config->knob, task);
-    view v = view_for(l, &b, &slot);
+    image v = image_for(l, &b, &slot);
     slide_row top = first_row(l, &b, &v);
     output_block out;
     aim_at_channel(&out, l, b.channels.first);
 
-    /* The kernel writes to y, or else to sums that the general epilogue takes. */
-    bool direct = is_bias_and_clamp(p);
+    bool direct = writes_y(p);
     range all = {0, box_size(&b.pixels)};
     int64_t corner, y_row = p->y.axis[HEIGHT];
     list_pixels(&b.pixels, (range){0, 1}, &p->y, &corner);
-    top.y = out.y.data + corner, top.y_pixel = p->y.axis[WIDTH];
+    top.y = (char *)out.y.data + corner * dtypes[out.y.dtype].bytes, top.y_pixel = p->y.axis[WIDTH];
     if (!direct) {
         out.y.at = take_from_slot(&slot, all.count * 8);
         out.residual.at = take_from_slot(&slot, all.count * 8);
         list_outputs(&out, 0, p, &b.pixels, all);
-        top.y = (float *)slot, top.y_pixel = round_up(b.channels.count, l->machine->lanes);
+        top.y = slot, top.y_pixel = round_up(b.channels.count, l->machine->lanes);
         y_row = top.y_pixel * top.width.out;
         if (top.y_pixel > b.channels.count)
             memset(top.y, 0, (size_t)(all.count * top.y_pixel) * sizeof(float));
@@ -195,7 +203,7 @@ static void run_block(const void *state, int64_t task, void *memory) {
     for (int64_t i = 0; i < v.axis[HEIGHT].out; i++) {
         slide_row row = top;
         clip_taps(&row, &v, HEIGHT, i);
-        row.y += i * y_row;
+        row.y = (char *)top.y + i * y_row * dtypes[top.epilogue.dtype].bytes;
         SIMD_PICK(slide_kernels, l->machine)->slide(&row);
     }
     if (!direct)
@@ -237,7 +245,7 @@ static void offer_block(const request *r, offers *to, config c) {
         bytes += 4 * inputs + CACHE_LINE;
         cycles += inputs * (w.repeats > 1 ? 1.5 : stage_cycles(m, p, b.channels.count));
     }
-    if (!is_bias_and_clamp(p)) {
+    if (!writes_y(p)) {
         bytes += 4 * sums + 16 * pixels + 2 * CACHE_LINE;
         cycles += sums * finish_cycles(&p->epilogue, contiguous_outputs(p), m->lanes);
     }

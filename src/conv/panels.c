@@ -12,7 +12,7 @@ static size_t packed_bytes(const machine *m, const void *problem, const ops_tens
 
 typedef struct packing {
     const launch *launch;
-    const float *w;
+    view w;
     float *packed;
     int64_t width;
 } packing;
@@ -28,7 +28,7 @@ static void pack_panel(const void *state, int64_t task, void *slot) {
         unravel(number, AXES, taps, tap);
         for (int axis = 0; axis < AXES; axis++)
             offset += tap[axis] * p->w.axis[axis];
-        matrix from = {(float *)job->w + offset, p->w.channel, p->w.filter};
+        view from = view_from(job->w, offset);
         panels to = {job->packed + (task * conv_taps(p) + number) * p->channels * job->width,
                      job->width, 0};
         SIMD_PICK(copy_kernels, job->launch->machine)
@@ -38,7 +38,7 @@ static void pack_panel(const void *state, int64_t task, void *slot) {
 
 static ops_status pack(const launch *l, const ops_tensor *w, int vectors, void *packed) {
     const conv_problem *p = l->problem;
-    packing job = {l, w->data, packed, (int64_t)vectors * l->machine->lanes};
+    packing job = {l, filters_of(p, w), packed, (int64_t)vectors * l->machine->lanes};
     parallel_run(l, p->groups * ceil_div(p->filters, job.width), pack_panel, &job);
     return OPS_OK;
 }

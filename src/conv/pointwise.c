@@ -36,8 +36,8 @@ static void propose_by_planes(const request *r, offers *to) {
     shape.a_step = r->constant_weights ? widest : p->w.channel;
     shape.a_row = r->constant_weights ? 1 : p->w.filter;
     shape.b_row = p->x.channel, shape.b_col = 1;
-    shape.contiguous_y = !p->epilogue.dtype[PRODUCT_BIAS];
-    shape.rows_are_contiguous = true;
+    shape.narrow_a = !r->constant_weights && p->epilogue.dtype[PRODUCT_W] != OPS_F32;
+    shape.contiguous_y = true;
     product_propose(r, to, &shape,
                     &(config){.knob = {[KNOB_B_SOURCE] = B_PACK_NOW, [KNOB_BY_PLANES] = 1},
                               .format.layout = r->constant_weights ? &conv_panels : NULL});
@@ -67,7 +67,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
 
 /* Turns the channels of a list into its rows, and a range of one image's pixels into its columns.
  */
-static void list_planes(row_list *list, int64_t start, int64_t planes) {
+static void list_planes(row_view *list, int64_t start, int64_t planes) {
     if (!list->data)
         return;
     for (int64_t i = 0; i < planes; i++)
@@ -88,16 +88,17 @@ static void run_planes(const void *state, int64_t task, void *slot) {
     aim_at_channel(&pr.out, l, group * p->filters + filters.first);
     list_planes(&pr.out.y, image * p->y.image + pixels.first, filters.count);
     list_planes(&pr.out.residual, image * p->residual.image + pixels.first, filters.count);
-    pr.out.scale = transposed(pr.out.scale), pr.out.bias = transposed(pr.out.bias);
+    pr.out.scale = view_transposed(pr.out.scale), pr.out.bias = view_transposed(pr.out.bias);
 
     int64_t width = (int64_t)l->config->format.variant * l->machine->lanes; /* 0 if plain */
-    pr.a.data = l->data[PRODUCT_W], pr.a.col = width ? width : p->w.channel;
+    aim_rows(&pr.a, width ? (view){l->data[PRODUCT_W], OPS_F32, 0, width}
+                          : operand_view(l, PRODUCT_W, 0, 0, p->w.channel));
     for (int64_t i = 0, f = filters.first; i < filters.count; i++, f++)
         pr.a.at[i] =
             width ? (group * round_up(p->filters, width) + f - f % width) * p->channels + f % width
                   : group * p->w.group + f * p->w.filter;
     int64_t x_start = image * p->x.image + group * p->channels * p->x.channel + pixels.first;
-    pr.b = (matrix){(float *)l->data[PRODUCT_X] + x_start, p->x.channel, 1};
+    pr.b = operand_view(l, PRODUCT_X, x_start, p->x.channel, 1);
     product_add(&pr, (run){0, 0, p->channels});
     product_finish(&pr);
 }

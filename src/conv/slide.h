@@ -12,15 +12,16 @@ enum { SLIDE_PIXELS = 8 };
  * The weights are [vector of channels][depth tap][height tap][input of the group][width tap][lane].
  */
 typedef struct slide_row {
-    const float *x, *w; /* x's column 0 and the weights, both at the first row of taps in use */
+    view x;         /* from column 0 on; its `row` is the distance between pixels */
+    const float *w; /* like x, at the first row of taps in use */
     struct {
         int64_t count, x_step, w_step;
     } taps[WIDTH]; /* the depth and height taps that lie within x */
     conv_axis width;
-    int64_t x_pixel, w_vector;
+    int64_t w_vector;
     int64_t channels;
     int group; /* inputs, and outputs, of a group: 1, or a divisor of the vector length */
-    float *y;
+    void *y;   /* of the epilogue's type: x's, or f32 */
     int64_t y_pixel;
     bias_and_clamp epilogue;
 } slide_row;

@@ -9,6 +9,7 @@
  * spreads over the group's lanes. */
 #include "conv/slide.h"
 #include "simd/accumulate.h"
+#include "simd/narrow.h"
 
 #include <math.h>
 
@@ -18,6 +19,7 @@ typedef enum spreading { SPREAD_NONE, SPREAD_PERMUTE, SPREAD_BROADCAST } spreadi
 
 /* The constants of one instance. */
 typedef struct form {
+    ops_dtype dtype;  /* of x */
     int taps, stride; /* 0: any, with dilation, and any number of lanes */
     spreading spread;
     bool at_edge; /* some inputs lie outside the row */
@@ -25,17 +27,17 @@ typedef struct form {
 
 /* Where a strip of output pixels reads one row of x. */
 typedef struct source {
-    const float *x; /* its first input, which may lie before the row */
+    const void *x; /* its first input, which may lie before the row */
     int64_t column, lanes;
     uint32_t inside; /* a bit for each input that lies within the row */
     int member;      /* of the group */
     vi index;
 } source;
 
-SIMD_INLINE vf load_input(form f, const source *s, const float *x) {
+SIMD_INLINE vf load_input(form f, const source *s, const void *x) {
     if (f.spread == SPREAD_BROADCAST)
-        return vf_set(x[s->member]);
-    vf input = f.taps ? vf_load(x) : vf_load_upto(x, s->lanes);
+        return vf_set_as(f.dtype, float_at(f.dtype, x, s->member));
+    vf input = vf_load_upto_as(f.dtype, x, f.taps ? LANES : s->lanes);
     return f.spread == SPREAD_PERMUTE ? vf_permute(input, s->index) : input;
 }
 
@@ -45,7 +47,7 @@ SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const sourc
     UNROLLED_FOR (t, MAX_TAPS)
         if (t < f.taps)
             weights[t] = vf_load(w + t * LANES);
-    const float *x = s->x;
+    const void *x = s->x;
     uint32_t inside = s->inside;
     OPAQUE(inside);
     UNROLLED_FOR (i, MAX_INPUTS)
@@ -58,7 +60,7 @@ SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const sourc
                         sums[pixel] = vf_accumulate(sums[pixel], input, weights[tap]);
                 }
             }
-            x += r->x_pixel;
+            x = float_at(f.dtype, x, r->x.row);
             OPAQUE(x);
         }
 }
@@ -70,16 +72,20 @@ SIMD_INLINE void add_any_row(form f, vf *sums, const slide_row *r, const source 
         UNROLLED_FOR (pixel, SLIDE_PIXELS) {
             int64_t i = pixel * r->width.stride + tap * r->width.dilation;
             if (!f.at_edge || (uint64_t)(s->column + i) < (uint64_t)r->width.in)
-                sums[pixel] = vf_fma(load_input(f, s, s->x + i * r->x_pixel), weight, sums[pixel]);
+                sums[pixel] = vf_fma(load_input(f, s, float_at(f.dtype, s->x, i * r->x.row)),
+                                     weight, sums[pixel]);
         }
     }
 }
 
-SIMD_INLINE void store_strip(form f, vf *sums, const slide_row *r, int64_t first, int64_t channel) {
+SIMD_INLINE void store_strip(ops_dtype dtype, form f, vf *sums, const slide_row *r, int64_t first,
+                             int64_t channel) {
     int64_t lanes = f.taps ? LANES : r->channels - channel;
-    vf bias = r->epilogue.bias ? vf_load_upto(r->epilogue.bias + channel, lanes) : vf_zero();
+    vf bias = r->epilogue.bias
+                  ? vf_load_upto_as(dtype, float_at(dtype, r->epilogue.bias, channel), lanes)
+                  : vf_zero();
     vf low = vf_set(r->epilogue.low), high = vf_set(r->epilogue.high);
-    float *y = r->y + first * r->y_pixel + channel;
+    void *y = float_at(dtype, r->y, first * r->y_pixel + channel);
     int64_t pixels = r->width.out - first;
     OPAQUE(pixels);
     UNROLLED_FOR (pixel, SLIDE_PIXELS)
@@ -89,8 +95,8 @@ SIMD_INLINE void store_strip(form f, vf *sums, const slide_row *r, int64_t first
             sums[pixel] = vf_min(high, sums[pixel]);
     UNROLLED_FOR (pixel, SLIDE_PIXELS)
         if (!f.at_edge || pixel < pixels) {
-            vf_store_upto(y, sums[pixel], lanes);
-            y += r->y_pixel;
+            vf_store_upto_as(dtype, y, sums[pixel], lanes);
+            y = float_at(dtype, y, r->y_pixel);
             OPAQUE(y);
         }
 }
@@ -108,8 +114,9 @@ SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels
         s.lanes = r->channels - c;
         for (int64_t d = 0; d < r->taps[DEPTH].count; d++) {
             const float *w = r->w + (uint64_t)c / LANES * r->w_vector + d * r->taps[DEPTH].w_step;
-            s.x = r->x + s.column * r->x_pixel + c + d * r->taps[DEPTH].x_step;
-            for (int64_t h = r->taps[HEIGHT].count; h > 0; h--, s.x += r->taps[HEIGHT].x_step)
+            s.x = float_at(f.dtype, r->x.data, s.column * r->x.row + c + d * r->taps[DEPTH].x_step);
+            for (int64_t h = r->taps[HEIGHT].count; h > 0;
+                 h--, s.x = float_at(f.dtype, s.x, r->taps[HEIGHT].x_step))
                 for (s.member = 0; s.member < group; s.member++) {
                     if (f.spread == SPREAD_PERMUTE)
                         s.index = vi_load(indices[s.member]);
@@ -117,11 +124,15 @@ SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels
                     w += (f.taps ? f.taps : r->width.taps) * LANES;
                 }
         }
-        store_strip(f, sums, r, first, c);
+        if (f.dtype != OPS_F32 && r->epilogue.dtype == f.dtype)
+            store_strip(f.dtype, f, sums, r, first, c);
+        else
+            store_strip(OPS_F32, f, sums, r, first, c);
     }
 }
 
-SIMD_INLINE void strips(int taps, int stride, spreading spread, slide_row r, range channels) {
+SIMD_INLINE void strips(ops_dtype dtype, int taps, int stride, spreading spread, slide_row r,
+                        range channels) {
     int32_t indices[LANES / 2][LANES];
     for (int member = 0; spread == SPREAD_PERMUTE && member < r.group; member++)
         for (int lane = 0; lane < LANES; lane++)
@@ -132,29 +143,31 @@ SIMD_INLINE void strips(int taps, int stride, spreading spread, slide_row r, ran
     for (int64_t first = 0; first < r.width.out; first += SLIDE_PIXELS) {
         int64_t column = first * r.width.stride - r.width.pad;
         if (column >= 0 && column + span <= r.width.in && first + SLIDE_PIXELS <= r.width.out)
-            strip((form){taps, stride, spread, false}, &r, first, channels, index_rows);
+            strip((form){dtype, taps, stride, spread, false}, &r, first, channels, index_rows);
         else
-            strip((form){taps, stride, spread, true}, &r, first, channels, index_rows);
+            strip((form){dtype, taps, stride, spread, true}, &r, first, channels, index_rows);
     }
 }
 
 /* clang-format off */
-#define EACH_FORM(X)                                                                               \
-    X(0, 0, NONE) X(3, 1, NONE) X(3, 2, NONE) X(5, 1, NONE) X(5, 2, NONE) X(7, 1, NONE)            \
-    X(7, 2, NONE) X(0, 0, PERMUTE) X(3, 1, PERMUTE) X(3, 2, PERMUTE) X(0, 0, BROADCAST)            \
-    X(3, 1, BROADCAST) X(3, 2, BROADCAST)
+#define EACH_FORM(X, t)                                                                            \
+    X(t, 0, 0, NONE) X(t, 3, 1, NONE) X(t, 3, 2, NONE) X(t, 5, 1, NONE) X(t, 5, 2, NONE)           \
+    X(t, 7, 1, NONE) X(t, 7, 2, NONE) X(t, 0, 0, PERMUTE) X(t, 3, 1, PERMUTE) X(t, 3, 2, PERMUTE)  \
+    X(t, 0, 0, BROADCAST) X(t, 3, 1, BROADCAST) X(t, 3, 2, BROADCAST)
+#define EACH_INSTANCE(X) EACH_FORM(X, F32) EACH_FORM(X, F16) EACH_FORM(X, BF16)
 /* clang-format on */
 
-#define DEFINE_FORM(taps, stride, spread)                                                          \
-    static void strips_##taps##_##stride##_##spread(const slide_row *row, range channels) {        \
-        strips(taps, stride, SPREAD_##spread, *row, channels);                                     \
+#define DEFINE_FORM(type, taps, stride, spread)                                                    \
+    static void type##_##taps##_##stride##_##spread(const slide_row *row, range channels) {        \
+        strips(OPS_##type, taps, stride, SPREAD_##spread, *row, channels);                         \
     }
-EACH_FORM(DEFINE_FORM)
+EACH_INSTANCE(DEFINE_FORM)
 
-#define LIST_FORM(taps, stride, spread)                                                            \
-    [SPREAD_##spread][taps][stride] = strips_##taps##_##stride##_##spread,
-static void (*const forms[3][MAX_TAPS + 1][MAX_STRIDE + 1])(const slide_row *,
-                                                            range) = {EACH_FORM(LIST_FORM)};
+#define LIST_FORM(type, taps, stride, spread)                                                      \
+    [OPS_##type][SPREAD_##spread][taps][stride] = type##_##taps##_##stride##_##spread,
+static void (*const forms[OPS_BF16 + 1][3][MAX_TAPS + 1][MAX_STRIDE + 1])(const slide_row *,
+                                                                          range) = {
+    EACH_INSTANCE(LIST_FORM)};
 
 static void slide(const slide_row *row) {
     spreading spread = row->group == 1       ? SPREAD_NONE
@@ -162,9 +175,9 @@ static void slide(const slide_row *row) {
                                              : SPREAD_PERMUTE;
     int64_t quick = slides_quickly(&row->width, row->group) ? row->channels & -LANES : 0;
     if (quick > 0)
-        forms[spread][row->width.taps][row->width.stride](row, (range){0, quick});
+        forms[row->x.dtype][spread][row->width.taps][row->width.stride](row, (range){0, quick});
     if (quick < row->channels)
-        forms[spread][0][0](row, (range){quick, row->channels - quick});
+        forms[row->x.dtype][spread][0][0](row, (range){quick, row->channels - quick});
 }
 
 const slide_kernels SIMD_NAME(slide_kernels) = {slide};

@@ -26,15 +26,15 @@ static overlap overlap_along(const conv_problem *p, int axis, progression positi
                      {positions.first + first * positions.step, positions.step, end - first}};
 }
 
-static void copy_pixels(const launch *l, const window *w, matrix to, matrix from, int64_t pixels) {
+static void copy_pixels(const launch *l, const window *w, matrix to, view from, int64_t pixels) {
     const copy_kernels *kernels = SIMD_PICK(copy_kernels, l->machine);
     if (w->repeats == 1 && to.row == w->channels.count && from.row == to.row && from.col == 1) {
-        memcpy(to.data, from.data + w->channels.first, (size_t)(pixels * to.row) * sizeof(float));
+        kernels->copy(as_view(to), view_from(from, w->channels.first), 1, pixels * to.row);
         return;
     }
     for (int64_t i = 0; i < min64(w->repeats, w->channels.count); i++)
-        kernels->copy((matrix){to.data + i, to.row, w->repeats},
-                      matrix_at(from, 0, (w->channels.first + i) / w->repeats), pixels,
+        kernels->copy((view){to.data + i, OPS_F32, to.row, w->repeats},
+                      view_at(from, 0, (w->channels.first + i) / w->repeats), pixels,
                       ceil_div(w->channels.count - i, w->repeats));
 }
 
@@ -54,12 +54,13 @@ void stage_window(const launch *l, const window *w, float *to) {
     for (i[DEPTH] = 0; i[DEPTH] < o[DEPTH].x.count && o[WIDTH].x.count > 0; i[DEPTH]++)
         for (i[HEIGHT] = 0; i[HEIGHT] < o[HEIGHT].x.count; i[HEIGHT]++) {
             matrix row = {to, o[WIDTH].window.step * w->pixel_stride, 1};
-            matrix from = {(float *)l->data[PRODUCT_X] + w->image * p->x.image,
-                           o[WIDTH].x.step * p->x.axis[WIDTH], p->x.channel};
+            int64_t offset = w->image * p->x.image;
             for (int axis = 0; axis < AXES; axis++) {
                 row.data += position_at(o[axis].window, i[axis]) * strides.axis[axis];
-                from.data += position_at(o[axis].x, i[axis]) * p->x.axis[axis];
+                offset += position_at(o[axis].x, i[axis]) * p->x.axis[axis];
             }
+            view from = operand_view(l, PRODUCT_X, offset, o[WIDTH].x.step * p->x.axis[WIDTH],
+                                     p->x.channel);
             copy_pixels(l, w, row, from, o[WIDTH].x.count);
         }
 }

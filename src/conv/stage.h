@@ -1,4 +1,4 @@
-/* Copying a window of x to scratch, channels last and with its padding as zeros. */
+/* Copying a window of x to scratch: f32, channels last and with its padding as zeros. */
 #ifndef OPS_CONV_STAGE_H
 #define OPS_CONV_STAGE_H
 

@@ -1,6 +1,6 @@
-/* Products over a padded, channels-last copy of a few rows of x. Each row of the filter is then one
- * run, and there are no edge regions. That pays for first layers, whose 7x7x3 filter is 7 runs of
- * 21, and for channels-first images. */
+/* Products over a padded, channels-last f32 copy of a few rows of x. Each row of the filter is then
+ * one run, and there are no edge regions. That pays for first layers, whose 7x7x3 filter is 7 runs
+ * of 21, and for images that are channels first or not f32. */
 #include "conv/stage.h"
 #include "core/parallel.h"
 
@@ -12,8 +12,8 @@ static const char *refuse(const request *r) {
         return "reproducible math needs the direct solver's order";
     if (p->transposed || p->empty_sum || conv_taps(p) == 1)
         return "it takes a filter of several taps that is not transposed";
-    if (p->x.channel == 1 && p->channels > FEW_CHANNELS)
-        return "x has many channels that are already contiguous";
+    if (p->x.channel == 1 && p->channels > FEW_CHANNELS && p->epilogue.dtype[PRODUCT_X] == OPS_F32)
+        return "x has many channels that are already contiguous f32";
     double smallest_window = (double)p->channels;
     for (const conv_axis *a = p->axis; a < p->axis + AXES; a++)
         smallest_window *= (double)input_span(a, min64(a->out, 2));
@@ -64,7 +64,7 @@ static bool add_staging(const request *r, int64_t rows, int64_t cols, product_ex
 static void propose(const request *r, offers *to) {
     const conv_problem *p = r->problem;
     product_shape shape = conv_shape(p);
-    shape.a_step = 1, shape.a_row = p->channels;
+    shape.a_step = 1, shape.a_row = p->channels, shape.narrow_a = false;
     shape.runs = conv_taps(p) / (p->axis[WIDTH].dilation == 1 ? p->axis[WIDTH].taps : 1);
     shape.extra = add_staging;
     propose_products(r, to, &shape);
@@ -83,7 +83,7 @@ static void run_piece(const launch *l, const conv_task *t, const pixel_box *piec
     range all = {0, box_size(piece)};
     product pr;
     start_conv_product(&pr, l, t, all.count, slot);
-    pr.a.data = staged, pr.a.col = 1;
+    aim_rows(&pr.a, float_view(staged, 0));
     list_outputs(&pr.out, 0, p, piece, all);
     list_pixels(&inputs, all, &strides, pr.a.at);
 

@@ -81,27 +81,27 @@ static void transform_inputs(const worker *w, const tile_run *r, int64_t tile, i
     const conv_problem *p = w->problem;
     const scheme *height = w->g.tiling.height, *width = w->g.tiling.width;
     window win = window_for(w, r, depth_tap);
-    const float *x =
-        (const float *)w->launch->data[PRODUCT_X] + win.image * p->x.image + win.channels.first;
+    view x = operand_view(w->launch, PRODUCT_X, win.image * p->x.image + win.channels.first, 0, 1);
     if (w->g.staged) {
         stage_window(w->launch, &win, w->staged);
-        x = w->staged;
+        x = float_view(w->staged, 0);
     }
     int64_t plane = INT64_MIN, rows[MAX_POINTS], columns[MAX_RUN_INPUTS];
     locate(w, &win, DEPTH, &plane);
     locate(w, &win, HEIGHT, rows);
     locate(w, &win, WIDTH, columns);
+    int64_t bytes = dtypes[x.dtype].bytes;
     for (int64_t t = 0; t < r->count; t++) {
-        const float *pixels[MAX_POINTS * MAX_POINTS], **pixel = pixels;
+        const void *pixels[MAX_POINTS * MAX_POINTS], **pixel = pixels;
         const int64_t *column = columns + t * width->outputs * width->stride;
         for (int i = 0; i < height->points; i++)
             for (int j = 0; j < width->points; j++)
                 *pixel++ = plane == INT64_MIN || rows[i] == INT64_MIN || column[j] == INT64_MIN
-                               ? w->zeros
-                               : x + plane + rows[i] + column[j];
+                               ? (const char *)w->zeros
+                               : (const char *)x.data + (plane + rows[i] + column[j]) * bytes;
         point_list to = {w->inputs.data + w->rows[tile + t] + depth_tap * p->channels,
                          w->inputs.stride};
-        w->kernels->input[w->launch->config->knob[KNOB_TILING]](pixels, to, p->channels);
+        w->kernels->input[w->launch->config->knob[KNOB_TILING]](x.dtype, pixels, to, p->channels);
     }
 }
 
@@ -151,14 +151,16 @@ static void transform_outputs(const worker *w, const tile_run *r, int64_t tile, 
     list_outputs(&out, 0, p, &r->outputs, (range){0, rows * columns});
     bias_and_clamp fused = bias_and_clamp_of(w->launch, channel);
     int64_t stride = round_up(filters.count, w->launch->machine->lanes);
+    int64_t bytes = dtypes[out.y.dtype].bytes;
 
     for (int64_t t = 0; t < r->count; t++) {
-        float *pixels[MAX_OUTPUTS * MAX_OUTPUTS], **pixel = pixels;
+        void *pixels[MAX_OUTPUTS * MAX_OUTPUTS], **pixel = pixels;
         for (int i = 0; i < height->outputs; i++)
             for (int64_t j = t * width->outputs; j < (t + 1) * width->outputs; j++)
                 *pixel++ = i >= rows || j >= columns ? w->discarded
-                           : w->g.finished           ? w->finished + (i * columns + j) * stride
-                                                     : out.y.data + out.y.at[i * columns + j];
+                           : w->g.finished
+                               ? w->finished + (i * columns + j) * stride
+                               : (void *)((char *)out.y.data + out.y.at[i * columns + j] * bytes);
         point_list from = {w->products.data + (tile + t) * w->chunk, w->products.stride};
         w->kernels->output[w->launch->config->knob[KNOB_TILING]](
             from, pixels, w->g.finished ? stride : filters.count, &fused);

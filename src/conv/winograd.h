@@ -14,8 +14,9 @@ typedef struct point_list {
 /* Each kernel transforms one tile, whose pixels are listed row by row, over `channels` contiguous
  * channels. The points hold whole vectors. */
 typedef struct winograd_kernels {
-    void (*input[TILINGS])(const float *const *pixels, point_list to, int64_t channels);
-    void (*output[TILINGS])(point_list from, float *const *pixels, int64_t channels,
+    void (*input[TILINGS])(ops_dtype dtype, const void *const *pixels, point_list to,
+                           int64_t channels);
+    void (*output[TILINGS])(point_list from, void *const *pixels, int64_t channels,
                             const bias_and_clamp *epilogue);
     /* to[i] = the sum over t of factors[t] * from.data[t * from.stride + i], for whole vectors. */
     void (*combine)(float *to, point_list from, const float *factors, int terms, int64_t count);

@@ -1,7 +1,7 @@
 /* Winograd's transforms, with each lane a channel: down the columns of a tile, then along its rows.
  * The schemes are constants, so only their nonzero entries leave any code. */
 #include "conv/winograd.h"
-#include "simd/simd.h"
+#include "simd/narrow.h"
 
 /* The sum of factors[i] * in[i]. It starts from a term that needs no product, if any does. */
 SIMD_INLINE vf weigh(const float *factors, const vf *in) {
@@ -22,14 +22,15 @@ SIMD_INLINE vf weigh(const float *factors, const vf *in) {
     UNROLLED_FOR (i, MAX_POINTS)                                                                   \
         if ((i) < (count))
 
-SIMD_INLINE void transform_input(const scheme *height, const scheme *width,
-                                 const float *const *pixels, point_list to, int64_t channels) {
+SIMD_INLINE void transform_input(ops_dtype dtype, const scheme *height, const scheme *width,
+                                 const void *const *pixels, point_list to, int64_t channels) {
     for (int64_t c = 0; c < channels; c += LANES) {
         vf half[MAX_POINTS][MAX_POINTS], column[MAX_POINTS];
         for (int j = 0; j < width->points; j++) {
-            const float *const *top = pixels + j;
+            const void *const *top = pixels + j;
             EACH_ROW (i, height->points)
-                column[i] = vf_load_upto(top[i * width->points] + c, channels - c);
+                column[i] = vf_load_upto_as(dtype, float_at(dtype, top[i * width->points], c),
+                                            channels - c);
             EACH_ROW (i, height->points)
                 half[i][j] = weigh(height->b[i], column);
         }
@@ -46,8 +47,9 @@ SIMD_INLINE void transform_input(const scheme *height, const scheme *width,
     }
 }
 
-SIMD_INLINE void transform_output(const scheme *height, const scheme *width, point_list from,
-                                  float *const *pixels, int64_t channels, bias_and_clamp e) {
+SIMD_INLINE void transform_output(ops_dtype dtype, const scheme *height, const scheme *width,
+                                  point_list from, void *const *pixels, int64_t channels,
+                                  bias_and_clamp e) {
     for (int64_t c = 0; c < channels; c += LANES) {
         vf half[MAX_POINTS][MAX_OUTPUTS], line[MAX_POINTS];
         const float *point = from.data + c;
@@ -59,26 +61,29 @@ SIMD_INLINE void transform_output(const scheme *height, const scheme *width, poi
             EACH_ROW (j, width->outputs)
                 half[i][j] = weigh(width->a[j], line);
         }
-        vf bias = e.bias ? vf_load_upto(e.bias + c, channels - c) : vf_zero();
+        vf bias =
+            e.bias ? vf_load_upto_as(dtype, float_at(dtype, e.bias, c), channels - c) : vf_zero();
         for (int j = 0; j < width->outputs; j++) {
             EACH_ROW (i, height->points)
                 line[i] = half[i][j];
             EACH_ROW (i, height->outputs) {
                 vf y = vf_add(weigh(height->a[i], line), bias);
-                vf_store_upto(pixels[i * width->outputs + j] + c,
-                              vf_clamp(y, vf_set(e.low), vf_set(e.high)), channels - c);
+                vf_store_upto_as(dtype, float_at(dtype, pixels[i * width->outputs + j], c),
+                                 vf_clamp(y, vf_set(e.low), vf_set(e.high)), channels - c);
             }
         }
     }
 }
 
 #define DEFINE_TRANSFORMS(name, height, width)                                                     \
-    static void input_##name(const float *const *pixels, point_list to, int64_t channels) {        \
-        transform_input(&(height), &(width), pixels, to, channels);                                \
+    static void input_##name(ops_dtype dtype, const void *const *pixels, point_list to,            \
+                             int64_t channels) {                                                   \
+        WITH_FLOAT_TYPE(dtype, transform_input, &(height), &(width), pixels, to, channels);        \
     }                                                                                              \
-    static void output_##name(point_list from, float *const *pixels, int64_t channels,             \
+    static void output_##name(point_list from, void *const *pixels, int64_t channels,              \
                               const bias_and_clamp *fused) {                                       \
-        transform_output(&(height), &(width), from, pixels, channels, *fused);                     \
+        WITH_FLOAT_TYPE(fused->dtype, transform_output, &(height), &(width), from, pixels,         \
+                        channels, *fused);                                                         \
     }
 EACH_TILING(DEFINE_TRANSFORMS)
 

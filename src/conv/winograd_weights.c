@@ -7,7 +7,7 @@ enum { CHANNELS_AT_ONCE = 8, MAX_PLANE_TAPS = MAX_SCHEME_TAPS * MAX_SCHEME_TAPS 
 typedef struct packing {
     const machine *machine;
     const conv_problem *problem;
-    const float *w;
+    view w;
     float *packed;
     int64_t width, panels, panel_size;
     int weight_points, plane_taps;
@@ -34,7 +34,7 @@ static size_t packed_bytes(const machine *m, const void *problem, const ops_tens
 }
 
 /* Transforms a few channels of one depth tap. `from` and `to` are at the first of them. */
-static void transform_channels(const packing *job, const float *from, float *to, int64_t channels,
+static void transform_channels(const packing *job, view from, float *to, int64_t channels,
                                int64_t filters) {
     const conv_problem *p = job->problem;
     float taps[MAX_PLANE_TAPS * CHANNELS_AT_ONCE * MAX_TILE_VECTORS(32) * MAX_LANES];
@@ -43,8 +43,8 @@ static void transform_channels(const packing *job, const float *from, float *to,
         int64_t offset = tap / p->axis[WIDTH].taps * p->w.axis[HEIGHT] +
                          tap % p->axis[WIDTH].taps * p->w.axis[WIDTH];
         SIMD_PICK(copy_kernels, job->machine)
-            ->pack((panels){taps + tap * plane.stride, job->width, 0},
-                   (matrix){(float *)from + offset, p->w.channel, p->w.filter}, channels, filters);
+            ->pack((panels){taps + tap * plane.stride, job->width, 0}, view_from(from, offset),
+                   channels, filters);
     }
     for (int point = 0; point < job->weight_points; point++)
         SIMD_PICK(winograd_kernels, job->machine)
@@ -57,18 +57,18 @@ static void pack_panel(const void *state, int64_t task, void *slot) {
     const packing *job = state;
     const conv_problem *p = job->problem;
     int64_t group = task / job->panels, panel = task % job->panels, first = panel * job->width;
-    const float *from = job->w + group * p->w.group + first * p->w.filter;
+    view from = view_from(job->w, group * p->w.group + first * p->w.filter);
     float *to = job->packed + (group * job->weight_points * job->panels + panel) * job->panel_size;
     for (int64_t tap = 0; tap < p->axis[DEPTH].taps; tap++)
         for (int64_t c = 0; c < p->channels; c += CHANNELS_AT_ONCE)
-            transform_channels(job, from + tap * p->w.axis[DEPTH] + c * p->w.channel,
+            transform_channels(job, view_from(from, tap * p->w.axis[DEPTH] + c * p->w.channel),
                                to + (tap * p->channels + c) * job->width,
                                min64(CHANNELS_AT_ONCE, p->channels - c),
                                min64(job->width, p->filters - first));
 }
 
 static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *packed) {
-    packing job = {.w = w->data, .packed = packed};
+    packing job = {.w = filters_of(l->problem, w), .packed = packed};
     measure(&job, l->machine, l->problem, variant);
     const scheme *height = tilings[variant % TILINGS].height,
                  *width = tilings[variant % TILINGS].width;

@@ -1,10 +1,11 @@
-/* The CPU kernels that move matrices between layouts. */
+/* The CPU kernels that move matrices between layouts, and between f32 and f16 or bf16. */
 #ifndef OPS_GEMM_COPY_H
 #define OPS_GEMM_COPY_H
 
 #include "core/isa.h"
+#include "core/view.h"
 
-/* Element (i, j) is data[i * row + j * col]. */
+/* A view that is known to be f32. */
 typedef struct matrix {
     float *data;
     int64_t row, col;
@@ -14,8 +15,12 @@ static inline matrix matrix_at(matrix m, int64_t i, int64_t j) {
     return (matrix){m.data + i * m.row + j * m.col, m.row, m.col};
 }
 
-static inline matrix transposed(matrix m) {
-    return (matrix){m.data, m.col, m.row};
+static inline view as_view(matrix m) {
+    return (view){m.data, OPS_F32, m.row, m.col};
+}
+
+static inline matrix as_matrix(view v) {
+    return (matrix){v.data, v.row, v.col};
 }
 
 /* A matrix in panels of `width` columns, a multiple of the vector length:
@@ -27,20 +32,18 @@ typedef struct panels {
     int64_t width, stride;
 } panels;
 
+static inline bool copies_between(ops_dtype a, ops_dtype b) {
+    ops_dtype other = a == OPS_F32 ? b : a;
+    return (a == OPS_F32 || b == OPS_F32) &&
+           (other == OPS_F32 || other == OPS_F16 || other == OPS_BF16);
+}
+
 typedef struct copy_kernels {
-    /* Vectorized whenever each side has a unit stride. */
-    void (*copy)(matrix to, matrix from, int64_t rows, int64_t cols);
+    /* One side is f32. Vectorized whenever each side has a unit stride. */
+    void (*copy)(view to, view from, int64_t rows, int64_t cols);
     /* Fills the last panel with zeros. */
-    void (*pack)(panels to, matrix from, int64_t rows, int64_t cols);
+    void (*pack)(panels to, view from, int64_t rows, int64_t cols);
 } copy_kernels;
 SIMD_DECLARE(copy_kernels, copy_kernels);
-
-/* How many of the first `count` offsets are evenly spaced. */
-static inline int64_t even_span(const int64_t *at, int64_t count) {
-    int64_t span = min64(count, 2);
-    while (span < count && at[span] - at[span - 1] == at[1] - at[0])
-        span++;
-    return span;
-}
 
 #endif

@@ -1,90 +1,132 @@
 #include "gemm/copy.h"
-#include "simd/simd.h"
+#include "simd/narrow.h"
 
-static void copy_rows(matrix to, matrix from, int64_t rows, int64_t cols) {
+SIMD_INLINE void *element(view v, int64_t i, int64_t j) {
+    return float_at(v.dtype, v.data, i * v.row + j * v.col);
+}
+
+SIMD_INLINE view from_element(view v, int64_t i, int64_t j) {
+    return (view){element(v, i, j), v.dtype, v.row, v.col};
+}
+
+SIMD_INLINE void move_vector(view to, view from, int64_t i, int64_t j, int64_t count) {
+    vf x = vf_load_upto_as(from.dtype, float_at(from.dtype, from.data, i * from.row + j), count);
+    vf_store_upto_as(to.dtype, float_at(to.dtype, to.data, i * to.row + j), x, count);
+}
+
+/* A last vector moves back to overlap its neighbour, where it has one. */
+SIMD_INLINE void copy_rows(view to, view from, int64_t rows, int64_t cols) {
+    if (cols < LANES) {
+        for (int64_t i = 0; i < rows; i++)
+            move_vector(to, from, i, 0, cols);
+        return;
+    }
     for (int64_t i = 0; i < rows; i++) {
-        const float *in = from.data + i * from.row;
-        float *out = to.data + i * to.row;
         int64_t j = 0;
-        for (; j <= cols - LANES; j += LANES)
-            vf_store(out + j, vf_load(in + j));
-        if (j < cols)
-            vf_store_n(out + j, vf_load_n(in + j, (int)(cols - j)), (int)(cols - j));
+        for (; j < cols - 2 * LANES; j += 2 * LANES)
+            UNROLLED_FOR (v, 2)
+                move_vector(to, from, i, j + v * LANES, LANES);
+        if (j < cols - LANES)
+            move_vector(to, from, i, j, LANES);
+        move_vector(to, from, i, cols - LANES, LANES);
     }
 }
 
 /* One block of at most LANES x LANES, from columns that are contiguous to rows that are. */
-SIMD_INLINE void transpose_block(matrix to, matrix from, int64_t rows, int64_t cols) {
+SIMD_INLINE void transpose_block(view to, view from, int64_t rows, int64_t cols) {
     vf block[LANES];
     UNROLLED_FOR (j, LANES)
-        block[j] = j < cols ? vf_load_upto(from.data + j * from.col, rows) : vf_zero();
+        block[j] = j < cols ? vf_load_upto_as(from.dtype, element(from, 0, j), rows) : vf_zero();
     vf_transpose(block);
     UNROLLED_FOR (i, LANES)
         if (i < rows)
-            vf_store_upto(to.data + i * to.row, block[i], cols);
+            vf_store_upto_as(to.dtype, element(to, i, 0), block[i], cols);
 }
 
-static __attribute__((noinline)) void transpose_edge(matrix to, matrix from, int64_t rows,
+static __attribute__((noinline)) void transpose_edge(view to, view from, int64_t rows,
                                                      int64_t cols) {
     transpose_block(to, from, rows, cols);
 }
 
-/* An edge block moves back to overlap its neighbour, where it has one. */
-static void copy_transposing(matrix to, matrix from, int64_t rows, int64_t cols) {
+/* So does an edge block. */
+SIMD_INLINE void copy_transposing(view to, view from, int64_t rows, int64_t cols) {
     for (int64_t next_col = 0; next_col < cols; next_col += LANES) {
         int64_t j = clamp64(cols - LANES, 0, next_col);
         for (int64_t next_row = 0; next_row < rows; next_row += LANES) {
             int64_t i = clamp64(rows - LANES, 0, next_row);
             if (rows >= LANES && cols >= LANES)
-                transpose_block(matrix_at(to, i, j), matrix_at(from, i, j), LANES, LANES);
+                transpose_block(from_element(to, i, j), from_element(from, i, j), LANES, LANES);
             else
-                transpose_edge(matrix_at(to, i, j), matrix_at(from, i, j), rows, cols);
+                transpose_edge(from_element(to, i, j), from_element(from, i, j), rows, cols);
         }
     }
 }
 
-static void copy(matrix to, matrix from, int64_t rows, int64_t cols) {
-    if (to.col == 1 && from.col == 1) {
-        copy_rows(to, from, rows, cols);
-    } else if (to.row == 1 && from.row == 1) {
-        copy_rows(transposed(to), transposed(from), cols, rows);
-    } else if (to.col == 1 && from.row == 1) {
-        copy_transposing(to, from, rows, cols);
-    } else if (to.row == 1 && from.col == 1) {
-        copy_transposing(transposed(to), transposed(from), cols, rows);
-    } else {
-        for (int64_t i = 0; i < rows; i++)
+SIMD_INLINE void copy_strided(view to, view from, int64_t rows, int64_t cols) {
+    for (int64_t i = 0; i < rows; i++) {
+        if (to.dtype == from.dtype)
             for (int64_t j = 0; j < cols; j++)
-                to.data[i * to.row + j * to.col] = from.data[i * from.row + j * from.col];
+                *(float *)element(to, i, j) = *(const float *)element(from, i, j);
+        else
+            for (int64_t j = 0; j < cols; j += LANES) {
+                vf x = vf_gather_upto_as(from.dtype, element(from, i, j), from.col, cols - j);
+                vf_scatter_upto_as(to.dtype, element(to, i, j), to.col, x, cols - j);
+            }
     }
 }
 
+SIMD_INLINE void copy_as(ops_dtype from_type, ops_dtype to_type, view to, view from, int64_t rows,
+                         int64_t cols) {
+    to.dtype = to_type, from.dtype = from_type; /* now constants */
+    if (to.col == 1 && from.col == 1)
+        copy_rows(to, from, rows, cols);
+    else if (to.col == 1 && from.row == 1)
+        copy_transposing(to, from, rows, cols);
+    else
+        copy_strided(to, from, rows, cols);
+}
+
+static void copy(view to, view from, int64_t rows, int64_t cols) {
+    if (to.row == 1 && (to.col != 1 || (from.col != 1 && from.row == 1))) {
+        int64_t count = rows;
+        to = view_transposed(to), from = view_transposed(from), rows = cols, cols = count;
+    }
+    if (to.dtype == OPS_F32)
+        WITH_FLOAT_TYPE(from.dtype, copy_as, OPS_F32, to, from, rows, cols);
+    else if (to.dtype == OPS_F16)
+        copy_as(OPS_F32, OPS_F16, to, from, rows, cols);
+    else
+        copy_as(OPS_F32, OPS_BF16, to, from, rows, cols);
+}
+
 /* Reads a few rows at a time from end to end, so that the hardware prefetcher can follow them. */
-static void pack_from_rows(panels to, matrix from, int64_t rows, int64_t cols) {
+SIMD_INLINE void pack_from_rows(ops_dtype dtype, panels to, view from, int64_t rows, int64_t cols) {
     enum { ROWS_AT_ONCE = 4 };
     for (int64_t i = 0; i < rows; i += ROWS_AT_ONCE) {
         int64_t count = min64(ROWS_AT_ONCE, rows - i);
         float *panel = to.data + i * to.width;
         for (int64_t first = 0; first < cols; first += to.width, panel += to.stride)
-            for (int64_t r = 0; r < count; r++)
+            for (int64_t r = 0; r < count; r++) {
+                const void *row = float_at(dtype, from.data, (i + r) * from.row + first);
                 for (int64_t j = 0; j < to.width; j += LANES)
-                    vf_store(panel + r * to.width + j,
-                             vf_load(from.data + (i + r) * from.row + first + j));
+                    vf_store(panel + r * to.width + j, vf_load_as(dtype, float_at(dtype, row, j)));
+            }
     }
 }
 
-static void pack(panels to, matrix from, int64_t rows, int64_t cols) {
+static void pack(panels to, view from, int64_t rows, int64_t cols) {
     int64_t first = 0;
     if (from.col == 1) {
         first = cols / to.width * to.width;
-        pack_from_rows(to, from, rows, first);
+        WITH_FLOAT_TYPE(from.dtype, pack_from_rows, to, from, rows, first);
     }
     for (; first < cols; first += to.width) {
-        matrix panel = {to.data + first / to.width * to.stride, to.width, 1};
+        float *panel = to.data + first / to.width * to.stride;
         if (cols - first < to.width)
             for (int64_t i = 0; i < rows * to.width; i += LANES)
-                vf_store(panel.data + i, vf_zero());
-        copy(panel, matrix_at(from, 0, first), rows, min64(to.width, cols - first));
+                vf_store(panel + i, vf_zero());
+        copy(float_view(panel, to.width), from_element(from, 0, first), rows,
+             min64(to.width, cols - first));
     }
 }
 

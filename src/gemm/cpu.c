@@ -9,20 +9,22 @@ gemm_view view_of(const gemm_problem *p, void *const *data, int64_t batch, bool 
     v.m = swap ? p->n : p->m, v.n = swap ? p->m : p->n, v.k = p->k;
     v.b_matrix = offsets[GEMM_B_MATRIX];
     for (int i = 0; i < PRODUCT_OPERANDS; i++) {
-        matrix own = {data && data[i] ? (float *)data[i] + offsets[i] : NULL, p->strides[i].row,
-                      p->strides[i].col};
-        v.operand[swap && i <= PRODUCT_W ? PRODUCT_W - i : i] = swap ? transposed(own) : own;
+        view own = {data ? data[i] : NULL, p->epilogue.dtype[i], p->strides[i].row,
+                    p->strides[i].col};
+        own = view_from(own, offsets[i]);
+        v.operand[swap && i <= PRODUCT_W ? PRODUCT_W - i : i] = swap ? view_transposed(own) : own;
     }
     return v;
 }
 
 bool has_contiguous_outputs(const gemm_problem *p, bool swap) {
-    const gemm_strides *s = p->strides, *bias = &s[PRODUCT_BIAS];
+    const gemm_strides *s = p->strides;
+    view bias = {.row = s[PRODUCT_BIAS].row, .col = s[PRODUCT_BIAS].col};
     const ops_dtype *present = p->epilogue.dtype;
     return (swap ? s[PRODUCT_Y].row : s[PRODUCT_Y].col) == 1 &&
            (!present[PRODUCT_RESIDUAL] ||
             (swap ? s[PRODUCT_RESIDUAL].row : s[PRODUCT_RESIDUAL].col) == 1) &&
-           (!present[PRODUCT_BIAS] || (bias->col == !swap && bias->row == swap));
+           (!present[PRODUCT_BIAS] || is_row_or_column(swap ? view_transposed(bias) : bias));
 }
 
 product_shape shape_of(const gemm_problem *p, bool swap) {
@@ -40,6 +42,7 @@ product_shape shape_of(const gemm_problem *p, bool swap) {
         .regions = 1,
         .b_row = v.operand[PRODUCT_W].row,
         .b_col = v.operand[PRODUCT_W].col,
+        .narrow_a = v.operand[PRODUCT_X].dtype != OPS_F32,
         .epilogue = &p->epilogue,
         .contiguous_y = has_contiguous_outputs(p, swap),
     };
@@ -50,31 +53,26 @@ bool may_swap(const request *r) {
     return !r->constant_weights && (p->strides[PRODUCT_Y].row == 1 || p->n < 4 * MAX_LANES);
 }
 
-static void list_rows(row_list *list, matrix m, range rows, int64_t col) {
-    list->data = m.data ? matrix_at(m, rows.first, col).data : NULL;
-    list->col = m.col;
+static void list_rows(row_view *list, view m, range rows, int64_t col) {
+    aim_rows(list, view_at(m, rows.first, col));
     for (int64_t i = 0; m.data && i < rows.count; i++)
         list->at[i] = i * m.row;
-}
-
-static matrix corner_of(matrix m, range rows, range cols) {
-    return m.data ? matrix_at(m, rows.first, cols.first) : m;
 }
 
 void aim_output(output_block *out, const launch *l, const gemm_view *v, range rows, range cols) {
     out->epilogue = &((const gemm_problem *)l->problem)->epilogue;
     list_rows(&out->y, v->operand[PRODUCT_Y], rows, cols.first);
     list_rows(&out->residual, v->operand[PRODUCT_RESIDUAL], rows, cols.first);
-    out->scale = corner_of(v->operand[PRODUCT_SCALE], rows, cols);
-    out->bias = corner_of(v->operand[PRODUCT_BIAS], rows, cols);
+    out->scale = view_at(v->operand[PRODUCT_SCALE], rows.first, cols.first);
+    out->bias = view_at(v->operand[PRODUCT_BIAS], rows.first, cols.first);
 }
 
-matrix block_of_b(const launch *l, const gemm_view *v, int64_t col) {
+view block_of_b(const launch *l, const gemm_view *v, int64_t col) {
     if (!l->config->format.layout)
-        return matrix_at(v->operand[PRODUCT_W], 0, col);
+        return view_at(v->operand[PRODUCT_W], 0, col);
     int64_t width = (int64_t)l->config->format.variant * l->machine->lanes;
     int64_t first = v->b_matrix * round_up(v->n, width) + col;
-    return (matrix){(float *)l->data[PRODUCT_W] + first * v->k, width, width * v->k};
+    return (view){(float *)l->data[PRODUCT_W] + first * v->k, OPS_F32, width, width * v->k};
 }
 
 void start_block(product *p, const launch *l, const gemm_view *v, range rows, range cols,

@@ -11,14 +11,14 @@ enum { KNOB_SWAP = KNOB_OWN, KNOB_SPLITS };
 /* One matrix of each operand. */
 typedef struct gemm_view {
     int64_t m, n, k;
-    matrix operand[PRODUCT_OPERANDS];
+    view operand[PRODUCT_OPERANDS];
     int64_t b_matrix;
 } gemm_view;
 
 /* Without `data`, the view has only sizes and strides. */
 gemm_view view_of(const gemm_problem *p, void *const *data, int64_t batch, bool swap);
 
-/* Whether y and the residual have contiguous rows, and the bias is one such row. */
+/* Whether y and the residual have contiguous rows, and the bias is a row or a column. */
 bool has_contiguous_outputs(const gemm_problem *p, bool swap);
 
 product_shape shape_of(const gemm_problem *p, bool swap);
@@ -30,7 +30,7 @@ bool may_swap(const request *r);
 void aim_output(output_block *out, const launch *l, const gemm_view *v, range rows, range cols);
 
 /* B from a column on, plain or as `product` describes a packed one. */
-matrix block_of_b(const launch *l, const gemm_view *v, int64_t col);
+view block_of_b(const launch *l, const gemm_view *v, int64_t col);
 
 /* Starts a product on a block of the view. */
 void start_block(product *p, const launch *l, const gemm_view *v, range rows, range cols,

@@ -7,43 +7,73 @@
 
 /* Element (i, j) is data[at[i] + j * col]. Listing the rows lets a block cross the rows of an
  * image, and the images of a batch. */
+typedef struct row_view {
+    void *data;
+    ops_dtype dtype;
+    int64_t *at;
+    int64_t col;
+} row_view;
+
+/* A row_view that is known to be f32. */
 typedef struct row_list {
     float *data;
     int64_t *at;
     int64_t col;
 } row_list;
 
+/* Points a list at row 0 of a view, and leaves its offsets alone. */
+static inline void aim_rows(row_view *rows, view first) {
+    rows->data = first.data, rows->dtype = first.dtype, rows->col = first.col;
+}
+
+/* Up to `count` rows from row i on: as many as are evenly spaced, which *span receives. */
+static inline view even_rows(row_view rows, int64_t i, int64_t count, int64_t *span) {
+    const int64_t *at = rows.at + i;
+    *span = min64(count, 2);
+    int64_t step = *span > 1 ? at[1] - at[0] : 0;
+    while (*span < count && at[*span] - at[*span - 1] == step)
+        ++*span;
+    return view_from((view){rows.data, rows.dtype, step, rows.col}, at[0]);
+}
+
+static inline row_view rows_at(row_view rows, int64_t i, int64_t j) {
+    if (rows.data) {
+        rows.data = (char *)rows.data + j * rows.col * dtypes[rows.dtype].bytes;
+        rows.at += i;
+    }
+    return rows;
+}
+
 /* Absent operands have null data. */
 typedef struct output_block {
     const epilogue *epilogue;
-    row_list y, residual;
-    matrix scale, bias;
+    row_view y, residual;
+    view scale, bias;
 } output_block;
 
 /* The block that starts at row i and column j of another. */
 static inline output_block output_at(const output_block *out, int64_t i, int64_t j) {
-    output_block part = *out;
-    part.y.data += j * out->y.col, part.y.at += i;
-    if (out->residual.data)
-        part.residual.data += j * out->residual.col, part.residual.at += i;
-    if (out->scale.data)
-        part.scale = matrix_at(out->scale, i, j);
-    if (out->bias.data)
-        part.bias = matrix_at(out->bias, i, j);
-    return part;
+    return (output_block){out->epilogue, rows_at(out->y, i, j), rows_at(out->residual, i, j),
+                          view_at(out->scale, i, j), view_at(out->bias, i, j)};
 }
 
 /* Whether kernels can apply an epilogue in registers, given contiguous rows: alpha, a bias, one
- * addend and a clamp. They keep the order of finish(), so the bits are the same. */
+ * addend of y's type and a clamp. They keep the order of finish(), so the bits are the same. */
 static inline bool epilogue_is_simple(const epilogue *e) {
+    ops_dtype residual = e->dtype[PRODUCT_RESIDUAL];
     return is_clamp(&e->act) && !e->dtype[PRODUCT_SCALE] && e->residual_mode == OPS_RESIDUAL_ADD &&
-           (e->beta == 0 || !e->dtype[PRODUCT_RESIDUAL]);
+           (!residual || (e->beta == 0 && residual == e->dtype[PRODUCT_Y]));
+}
+
+/* One contiguous row for all rows, or one value for each. */
+static inline bool is_row_or_column(view bias) {
+    return bias.col == 0 || (bias.col == 1 && bias.row == 0);
 }
 
 static inline bool output_is_simple(const output_block *out) {
     return epilogue_is_simple(out->epilogue) && out->y.col == 1 &&
            (!out->residual.data || out->residual.col == 1) &&
-           (!out->bias.data || (out->bias.col == 1 && out->bias.row == 0));
+           (!out->bias.data || is_row_or_column(out->bias));
 }
 
 /* The cost of finish() for one element, in cycles. */

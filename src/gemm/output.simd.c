@@ -2,22 +2,24 @@
  * activation, the activation, and the store. */
 #include "gemm/output.h"
 #include "act/activate.h"
-#include "simd/simd.h"
+#include "simd/narrow.h"
 
 /* A pass covers about this many sums before the next one follows: a third of L1. */
 enum { SUMS_AT_ONCE = 2560 };
 
-SIMD_INLINE vf from_list(row_list list, int64_t i, int64_t j, int64_t count) {
-    return vf_gather_upto(list.data + list.at[i] + j * list.col, list.col, count);
+SIMD_INLINE vf from_list(row_view list, int64_t i, int64_t j, int64_t count) {
+    return vf_gather_upto_as(list.dtype, float_at(list.dtype, list.data, list.at[i] + j * list.col),
+                             list.col, count);
 }
 
-SIMD_INLINE vf from_matrix(matrix m, int64_t i, int64_t j, int64_t count) {
-    return vf_gather_upto(matrix_at(m, i, j).data, m.col, count);
+SIMD_INLINE vf from_view(view v, int64_t i, int64_t j, int64_t count) {
+    return vf_gather_upto_as(v.dtype, float_at(v.dtype, v.data, i * v.row + j * v.col), v.col,
+                             count);
 }
 
-static void add_bias(const float *bias, matrix sums, int64_t rows, int64_t cols) {
+static void add_bias(view bias, matrix sums, int64_t rows, int64_t cols) {
     for (int64_t j = 0; j < cols; j += LANES) {
-        vf term = vf_load_upto(bias + j, cols - j);
+        vf term = from_view(bias, 0, j, cols - j);
         float *at = sums.data + j;
 #pragma GCC unroll 4
         for (int64_t i = 0; i < rows; i++, at += sums.row)
@@ -31,18 +33,18 @@ static void add_terms(output_block out, matrix sums, int64_t rows, int64_t cols)
     bool at_most_bias = e.alpha == 1 && e.beta == 0 && !out.scale.data && !adds_residual;
     if (at_most_bias && !out.bias.data)
         return;
-    if (at_most_bias && out.bias.row == 0 && out.bias.col == 1) {
-        add_bias(out.bias.data, sums, rows, cols);
+    if (at_most_bias && out.bias.row == 0) {
+        add_bias(out.bias, sums, rows, cols);
         return;
     }
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < cols; j += LANES) {
             float *at = sums.data + i * sums.row + j;
-            vf y = vf_mul(vf_load(at), vf_set(e.alpha));
+            vf y = vf_load(at), factor = vf_set(e.alpha);
             if (out.scale.data)
-                y = vf_mul(y, from_matrix(out.scale, i, j, cols - j));
-            if (out.bias.data)
-                y = vf_add(y, from_matrix(out.bias, i, j, cols - j));
+                y = vf_mul(y, factor), factor = from_view(out.scale, i, j, cols - j);
+            y = vf_fma(y, factor,
+                       out.bias.data ? from_view(out.bias, i, j, cols - j) : vf_set(-0.0F));
             if (e.beta != 0)
                 y = vf_fma(vf_set(e.beta), from_list(out.y, i, j, cols - j), y);
             if (adds_residual)
@@ -62,23 +64,22 @@ static void apply_late_residual(output_block out, matrix sums, int64_t rows, int
         }
 }
 
-static void store(row_list y, matrix sums, int64_t rows, int64_t cols) {
+static void store(row_view y, matrix sums, int64_t rows, int64_t cols) {
     for (int64_t i = 0, span; i < rows; i += span) {
-        span = even_span(y.at + i, rows - i);
-        matrix to = {y.data + y.at[i], span > 1 ? y.at[i + 1] - y.at[i] : 0, y.col};
-        SIMD_NAME(copy_kernels).copy(to, matrix_at(sums, i, 0), span, cols);
+        view to = even_rows(y, i, rows - i, &span);
+        SIMD_NAME(copy_kernels).copy(to, as_view(matrix_at(sums, i, 0)), span, cols);
     }
 }
 
-/* The activation as the store, into a y whose rows are contiguous. */
-static void activate_into(row_list y, const activation *act, matrix sums, int64_t rows,
+/* The activation as the store, into an f32 y whose rows are contiguous. */
+static void activate_into(row_view y, const activation *act, matrix sums, int64_t rows,
                           int64_t cols) {
     for (int64_t i = 0, span; i < rows; i += span) {
         for (span = 1;
              cols == sums.row && i + span < rows && y.at[i + span] == y.at[i] + span * cols;)
             span++;
         SIMD_NAME(activate_kernels)
-            .activate(act, sums.data + i * sums.row, y.data + y.at[i], span * cols);
+            .activate(act, sums.data + i * sums.row, (float *)y.data + y.at[i], span * cols);
     }
 }
 
@@ -92,7 +93,7 @@ static void finish(const output_block *out, float *sums, int64_t stride, int64_t
         matrix block = {sums + i * stride, stride, 1};
         int64_t count = min64(step, rows - i);
         add_terms(part, block, count, cols);
-        if (activates && !late && out->y.col == 1) {
+        if (activates && !late && out->y.col == 1 && out->y.dtype == OPS_F32) {
             activate_into(part.y, &e->act, block, count, cols);
             continue;
         }

@@ -36,8 +36,8 @@ static void pack_part(const void *state, int64_t task, void *slot) {
     range cols = split_evenly(p->n, p->width, p->tasks_per_matrix, task % p->tasks_per_matrix);
     unravel(which, b->rank - 2, b->shape, index);
     index[b->rank - 1] = cols.first;
-    matrix from = {(float *)b->data + offset_of(b, index), stride_of(b, b->rank - 2),
-                   stride_of(b, b->rank - 1)};
+    view from = {b->data, b->dtype, stride_of(b, b->rank - 2), stride_of(b, b->rank - 1)};
+    from = view_from(from, offset_of(b, index));
     panels to = {p->packed + (which * round_up(p->n, p->width) + cols.first) * p->k, p->width,
                  p->width * p->k};
     SIMD_PICK(copy_kernels, p->machine)->pack(to, from, p->k, cols.count);

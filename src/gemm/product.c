@@ -60,14 +60,14 @@ void product_start(product *p, const launch *l, int64_t rows, int64_t cols, void
 
 void product_sum_nothing(product *p) {
     p->a = p->out.y; /* any addresses will do, since no run reads them */
-    p->b = (matrix){p->out.y.data, 0, 0};
+    p->b = float_view(p->out.y.data, 0);
 }
 
 /* Packs the stretch's rows of B from column `first` on, and gives the block that reads them. */
 static tile_block pack_b(const product *p, tile_block block, int64_t first, float *to, run *runs) {
     int64_t width = panel_width(p->machine, p->knob), packed_rows = 0;
     for (int i = 0; i < p->run_count; i++) {
-        matrix from = {p->b.data + p->runs[i].b_offset + first * p->b.col, p->b.row, p->b.col};
+        view from = view_from(p->b, p->runs[i].b_offset + first * p->b.col);
         panels part = {to + packed_rows * width, width, p->depth * width};
         SIMD_PICK(copy_kernels, p->machine)->pack(part, from, p->runs[i].length, p->cols - first);
         runs[i] = (run){block.runs[i].a_offset, packed_rows * width, p->runs[i].length};
@@ -78,27 +78,33 @@ static tile_block pack_b(const product *p, tile_block block, int64_t first, floa
     return block;
 }
 
-/* Copies a chunk of rows of A, and gives the list that reads them with the run's own offset. */
+/* Copies a chunk of rows of A, each run after the one before. */
 static row_list copy_a(const product *p, range rows, float *to, int64_t *at) {
-    int64_t stride = copied_a_row(p->knob), offset = p->runs[0].a_offset;
-    const int64_t *from = p->a.at + rows.first;
+    int64_t stride = copied_a_row(p->knob);
     for (int64_t i = 0, span; i < rows.count; i += span) {
-        span = even_span(from + i, rows.count - i);
-        matrix part = {p->a.data + from[i] + offset, span > 1 ? from[i + 1] - from[i] : 0,
-                       p->a.col};
-        SIMD_PICK(copy_kernels, p->machine)
-            ->copy((matrix){to + i * stride, stride, 1}, part, span, p->depth);
+        view from = even_rows(p->a, rows.first + i, rows.count - i, &span);
+        float *place = to + i * stride;
+        for (const run *r = p->runs; r < p->runs + p->run_count; place += r++->length)
+            SIMD_PICK(copy_kernels, p->machine)
+                ->copy(float_view(place, stride), view_from(from, r->a_offset), span, r->length);
     }
     for (int64_t i = 0; i < rows.count; i++)
-        at[i] = i * stride - offset;
+        at[i] = i * stride;
     return (row_list){to, at, 1};
+}
+
+/* The stretch's runs as they lie in that copy. */
+static const run *copied_runs(const product *p, run *runs) {
+    for (int64_t i = 0, offset = 0; i < p->run_count; offset += p->runs[i++].length)
+        runs[i] = (run){offset, p->runs[i].b_offset, p->runs[i].length};
+    return runs;
 }
 
 /* The blocks that cover the columns: one, or B in place and then its packed last columns. */
 typedef struct stretch {
     tile_block blocks[2];
     int count;
-    run packed_runs[MAX_RUNS];
+    run copied_runs[MAX_RUNS], packed_runs[MAX_RUNS];
 } stretch;
 
 /* Whether A, over all tasks, is unlikely to stay in L2. */
@@ -115,27 +121,28 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .b_panel = p->b.col,
                         .vectors = (int)p->knob[KNOB_VECTORS],
                         .run_count = p->run_count,
-                        .runs = p->runs,
+                        .runs = p->knob[KNOB_COPY_A] ? copied_runs(p, s->copied_runs) : p->runs,
                         .sums_row = p->sums_row,
                         .resume = p->resume,
                         .a_is_far = !p->knob[KNOB_COPY_A] && a_is_large(p, last)};
     s->count = 0;
     /* What follows is the next stretch of these columns, or else the next task's columns. */
     const run *final = &p->runs[p->run_count - 1];
-    const float *next_stretch = p->b.data + final->b_offset + final->length * p->b.row;
-    block.next_row = p->b.row;
+    const float *next_stretch = view_from(p->b, final->b_offset + final->length * p->b.row).data;
+    int narrow = p->b.dtype != OPS_F32; /* prefetching counts in floats */
+    block.next_row = p->b.row >> narrow;
     if (p->knob[KNOB_B_SOURCE] == B_PACKED) {
         block.next_panel = p->b.col;
         if (!last || p->knob[KNOB_COL_PARTS] > 1 || p->resume)
-            block.next_b = last ? p->b.data + ceil_div(p->cols, width) * p->b.col : next_stretch;
+            block.next_b = last ? block.b + ceil_div(p->cols, width) * p->b.col : next_stretch;
     } else if (p->knob[KNOB_B_SOURCE] == B_IN_PLACE) {
         block.b_panel = width;
         block.cols &= -p->machine->lanes;
     } else if (p->knob[KNOB_B_SOURCE] == B_PACK_NOW) {
         block.cols = 0;
-        block.next_panel = width;
+        block.next_panel = width >> narrow;
         if (p->b.col == 1 && (!last || p->knob[KNOB_COL_PARTS] > 1))
-            block.next_b = last ? p->b.data + p->cols : next_stretch;
+            block.next_b = last ? view_from(p->b, p->cols).data : next_stretch;
     }
     if (block.cols > 0)
         s->blocks[s->count++] = block;

@@ -14,14 +14,14 @@ enum {
     KNOB_DEPTH,   /* of a stretch */
     KNOB_VECTORS, /* in a panel */
     KNOB_B_SOURCE,
-    KNOB_COPY_A, /* 1: rows of A are made contiguous first, for a reduction of one run */
+    KNOB_COPY_A, /* 1: rows of A are made contiguous f32 first */
     KNOB_OWN     /* the first of a solver's own */
 };
 
 typedef enum b_source {
     B_PACKED,   /* it is in panels already */
     B_PACK_NOW, /* each stretch is packed into the slot */
-    B_IN_PLACE  /* it has contiguous rows, and is read as it is */
+    B_IN_PLACE  /* it has contiguous rows of f32, and is read as it is */
 } b_source;
 
 enum {
@@ -32,8 +32,8 @@ enum {
 
 typedef struct product {
     /* The solver sets these after product_start(), and fills the three lists of rows. */
-    row_list a;
-    matrix b; /* packed: `row` is a panel's width, and `col` the distance between panels */
+    row_view a;
+    view b; /* packed: `row` is a panel's width, and `col` the distance between panels */
     output_block out;
     float *raw; /* if not null, it takes the bare sums, and `out` is not used */
 
@@ -76,9 +76,9 @@ typedef struct product_shape {
     double work;          /* the share of m x n x k that is not skipped */
     int64_t regions;      /* products into which the rows are cut whatever the parts */
     int64_t b_row, b_col; /* strides, unless B is packed */
+    bool narrow_a;        /* its type is not f32 */
     const epilogue *epilogue;
     bool contiguous_y;
-    bool rows_are_contiguous; /* y's, even if not those of the epilogue's other operands */
     /* Optional: the extra for a task of this size, or false if it cannot be so large. */
     bool (*extra)(const request *r, int64_t rows, int64_t cols, product_extra *extra);
 } product_shape;

@@ -104,8 +104,7 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     cycles += (double)(stretches - 1) * sums *
               (1.0 / m->lanes + (sums * 4 > (double)m->l2_bytes / 4 ? 2 * STREAMED : 0));
     if (!simple)
-        cycles +=
-            sums * finish_cycles(s->epilogue, s->contiguous_y || s->rows_are_contiguous, m->lanes);
+        cycles += sums * finish_cycles(s->epilogue, s->contiguous_y, m->lanes);
     /* Narrow columns of a large y are written in pieces too short for the prefetcher. */
     if (cols < s->n && (double)s->m * (double)s->n * 4 > (double)m->l2_bytes / 2)
         cycles += (double)rows * 12;
@@ -175,9 +174,11 @@ void product_propose(const request *r, offers *to, const product_shape *shape, c
         c.knob[KNOB_VECTORS] = choices.vectors[i];
         if (c.format.layout)
             c.format.variant = choices.vectors[i];
-        offer_depths(r, to, shape, c);
+        if (!shape->narrow_a)
+            offer_depths(r, to, shape, c);
         c.knob[KNOB_COPY_A] = 1;
-        if (shape->runs == 1 && (llabs(shape->a_step) > 1 || crowds_cache(shape->a_row)))
+        if (shape->narrow_a ||
+            (shape->runs == 1 && (llabs(shape->a_step) > 1 || crowds_cache(shape->a_row))))
             offer_depths(r, to, shape, c);
     }
 }

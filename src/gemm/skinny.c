@@ -14,7 +14,7 @@ enum {
 
 static bool suits(const request *r, bool swap) {
     gemm_view v = view_of(r->problem, NULL, 0, swap);
-    const matrix *b = &v.operand[PRODUCT_W];
+    const view *b = &v.operand[PRODUCT_W];
     if (r->constant_weights)
         return !swap && v.m <= SKINNY_ROWS;
     return v.m <= MOST_ROWS && (b->col == 1 || b->row == 1);
@@ -39,13 +39,14 @@ static void offer_parts(const request *r, offers *to, config c) {
     const gemm_problem *p = r->problem;
     gemm_view v = view_of(p, NULL, 0, c.knob[KNOB_SWAP]);
     bool by_rows = !c.format.layout && v.operand[PRODUCT_W].row != 1;
-    bool far = (double)v.n * (double)v.k * 4 > (double)m->l2_bytes / 2;
+    double bytes = c.format.layout ? 4 : dtypes[v.operand[PRODUCT_W].dtype].bytes;
+    bool far = (double)v.n * (double)v.k * bytes > (double)m->l2_bytes / 2;
     int64_t most = min64(ceil_div(v.n, NARROWEST_PART), ceil_div(v.n, col_unit(m, &c)));
     for (int64_t wanted = ceil_div(v.n, WIDEST_PART), parts = 0; parts < most; wanted = parts * 2) {
         parts = min64(wanted > 1 ? round_up(wanted, m->threads) : 1, most);
         int64_t cols = round_up(split_evenly(v.n, col_unit(m, &c), parts, 0).count, m->lanes);
         double arithmetic = (0.3 + (by_rows ? 0.7 : 0.5) * (double)v.m) / m->lanes;
-        double memory = far ? 0.16 * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
+        double memory = far ? 0.04 * bytes * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
         double per_sum = c.format.layout || by_rows ? 1 : 6;
         c.knob[KNOB_COL_PARTS] = parts;
         c.slot_bytes = 2 * slot_part(v.m * cols * 4) + v.m * min64(v.k, SKINNY_DEPTH) * 4;
@@ -77,7 +78,7 @@ static void run_part(const void *state, int64_t task, void *memory) {
     gemm_view v = view_of(l->problem, l->data, task / parts, l->config->knob[KNOB_SWAP]);
     range cols = split_evenly(v.n, col_unit(m, l->config), parts, task % parts);
     const skinny_kernels *kernels = SIMD_PICK(skinny_kernels, m);
-    matrix b = block_of_b(l, &v, cols.first);
+    view b = block_of_b(l, &v, cols.first);
     void (*kernel)(const skinny_block *) = l->config->format.layout ? kernels->by_panels
                                            : b.row == 1             ? kernels->by_columns
                                                                     : kernels->by_rows;
@@ -88,9 +89,9 @@ static void run_part(const void *state, int64_t task, void *memory) {
 
     for (int64_t p = 0; p < v.k; p += SKINNY_DEPTH) {
         int64_t depth = min64(SKINNY_DEPTH, v.k - p);
-        matrix a = matrix_at(v.operand[PRODUCT_X], 0, p);
-        if (a.col != 1) {
-            matrix copied = {(float *)slot, depth, 1};
+        view a = view_at(v.operand[PRODUCT_X], 0, p);
+        if (a.col != 1 || a.dtype != OPS_F32) {
+            view copied = float_view((float *)slot, depth);
             SIMD_PICK(copy_kernels, m)->copy(copied, a, v.m, depth);
             a = copied;
         }
@@ -98,7 +99,7 @@ static void run_part(const void *state, int64_t task, void *memory) {
         memset(stretch.data, 0, (size_t)(v.m * stride) * sizeof(float));
         for (int64_t i = 0; i < v.m; i += SKINNY_ROWS)
             kernel(&(skinny_block){min64(SKINNY_ROWS, v.m - i), cols.count, depth,
-                                   matrix_at(a, i, 0), matrix_at(b, p, 0),
+                                   as_matrix(view_at(a, i, 0)), view_at(b, p, 0),
                                    matrix_at(stretch, i, 0)});
         for (int64_t i = 0; p && i < v.m * stride; i++)
             sums.data[i] += later.data[i];

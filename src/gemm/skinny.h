@@ -10,13 +10,15 @@ enum { SKINNY_ROWS = 4, SKINNY_DEPTH = 1024 };
  * those of `sums` hold whole vectors. */
 typedef struct skinny_block {
     int64_t rows, cols, depth;
-    matrix a, b, sums;
+    matrix a;
+    view b;
+    matrix sums;
 } skinny_block;
 
 typedef struct skinny_kernels {
     void (*by_rows)(const skinny_block *block);    /* b's rows are contiguous */
     void (*by_columns)(const skinny_block *block); /* b's columns are */
-    /* b is in panels: `row` is their width, and `col` the distance between them. */
+    /* b is f32 in panels: `row` is their width, and `col` the distance between them. */
     void (*by_panels)(const skinny_block *block);
 } skinny_kernels;
 SIMD_DECLARE(skinny_kernels, skinny_kernels);

@@ -5,30 +5,38 @@
  *   by_panels    12 / rows vectors, from as many panels as that takes
  */
 #include "gemm/skinny.h"
-#include "simd/simd.h"
+#include "simd/narrow.h"
 
 #define EACH_ROW(r)                                                                                \
     UNROLLED_FOR (r, SKINNY_ROWS)                                                                  \
         if ((r) < rows)
 
-/* Defines `name` as `body` with a constant number of rows. */
-#define FOR_ANY_ROWS(name, body)                                                                   \
+/* Runs `body` with a constant number of rows. */
+#define WITH_ROWS(block, body, dtype)                                                              \
+    UNROLLED_FOR (r, SKINNY_ROWS)                                                                  \
+        if ((block)->rows == r + 1)                                                                \
+    body(dtype, r + 1, *(block))
+
+/* Defines `name` as `body` for each number of rows and type of B. */
+#define FOR_ANY_TYPE(name, body)                                                                   \
+    SIMD_INLINE void name##_of(ops_dtype dtype, const skinny_block *block) {                       \
+        WITH_ROWS(block, body, dtype);                                                             \
+    }                                                                                              \
     static void name(const skinny_block *block) {                                                  \
-        UNROLLED_FOR (r, SKINNY_ROWS)                                                              \
-            if (block->rows == r + 1)                                                              \
-                body(r + 1, *block);                                                               \
+        WITH_FLOAT_TYPE(block->b.dtype, name##_of, block);                                         \
     }
 
 enum { STREAMS = 8, PANEL_SUMS = 12 };
 
-SIMD_INLINE void add_b_rows(int rows, int count, const skinny_block *s, int64_t p, int64_t j,
-                            int64_t lanes) {
+SIMD_INLINE void add_b_rows(ops_dtype dtype, int rows, int count, const skinny_block *s, int64_t p,
+                            int64_t j, int64_t lanes) {
     vf sums[SKINNY_ROWS];
     EACH_ROW (r)
         sums[r] = vf_zero();
     UNROLLED_FOR (i, STREAMS)
         if (i < count) {
-            vf b = vf_load_upto(s->b.data + (p + i) * s->b.row + j, lanes);
+            vf b =
+                vf_load_upto_as(dtype, float_at(dtype, s->b.data, (p + i) * s->b.row + j), lanes);
             EACH_ROW (r)
                 sums[r] = vf_fma(vf_set(s->a.data[r * s->a.row + p + i]), b, sums[r]);
         }
@@ -38,72 +46,74 @@ SIMD_INLINE void add_b_rows(int rows, int count, const skinny_block *s, int64_t 
     }
 }
 
-SIMD_INLINE void sweep_b_rows(int rows, int count, const skinny_block *s, int64_t p) {
+SIMD_INLINE void sweep_b_rows(ops_dtype dtype, int rows, int count, const skinny_block *s,
+                              int64_t p) {
     int64_t j = 0;
     for (; j <= s->cols - LANES; j += LANES)
-        add_b_rows(rows, count, s, p, j, LANES);
+        add_b_rows(dtype, rows, count, s, p, j, LANES);
     if (j < s->cols)
-        add_b_rows(rows, count, s, p, j, s->cols - j);
+        add_b_rows(dtype, rows, count, s, p, j, s->cols - j);
 }
 
-SIMD_INLINE void rows_body(int rows, skinny_block s) {
+SIMD_INLINE void rows_body(ops_dtype dtype, int rows, skinny_block s) {
     int64_t p = 0;
     for (; p <= s.depth - STREAMS; p += STREAMS)
-        sweep_b_rows(rows, STREAMS, &s, p);
+        sweep_b_rows(dtype, rows, STREAMS, &s, p);
     for (; p < s.depth; p++)
-        sweep_b_rows(rows, 1, &s, p);
+        sweep_b_rows(dtype, rows, 1, &s, p);
 }
-FOR_ANY_ROWS(by_rows, rows_body)
+FOR_ANY_TYPE(by_rows, rows_body)
 
-SIMD_INLINE void dot_step(int rows, int count, vf sums[][STREAMS], const skinny_block *s,
-                          const float *const *b, int64_t p, int64_t lanes) {
+SIMD_INLINE void dot_step(ops_dtype dtype, int rows, int count, vf sums[][STREAMS],
+                          const skinny_block *s, const void *const *b, int64_t p, int64_t lanes) {
     UNROLLED_FOR (i, STREAMS)
         if (i < count) {
-            vf column = vf_load_upto(b[i] + p, lanes);
+            vf column = vf_load_upto_as(dtype, float_at(dtype, b[i], p), lanes);
             EACH_ROW (r)
                 sums[r][i] =
                     vf_fma(vf_load_upto(s->a.data + r * s->a.row + p, lanes), column, sums[r][i]);
         }
 }
 
-SIMD_INLINE void columns_body(int rows, skinny_block s) {
+SIMD_INLINE void columns_body(ops_dtype dtype, int rows, skinny_block s) {
     const int count = rows == 1 ? STREAMS : PANEL_SUMS / rows;
     for (int64_t j = 0; j < s.cols; j += count) {
         vf sums[SKINNY_ROWS][STREAMS];
-        const float *b[STREAMS];
+        const void *b[STREAMS];
         UNROLLED_FOR (i, STREAMS) {
-            b[i] = s.b.data + min64(j + i, s.cols - 1) * s.b.col; /* the last one repeats */
+            b[i] = float_at(dtype, s.b.data,
+                            min64(j + i, s.cols - 1) * s.b.col); /* the last one repeats */
             EACH_ROW (r)
                 sums[r][i] = vf_zero();
         }
         int64_t p = 0;
         for (; p <= s.depth - LANES; p += LANES)
-            dot_step(rows, count, sums, &s, b, p, LANES);
+            dot_step(dtype, rows, count, sums, &s, b, p, LANES);
         if (p < s.depth)
-            dot_step(rows, count, sums, &s, b, p, s.depth - p);
+            dot_step(dtype, rows, count, sums, &s, b, p, s.depth - p);
         UNROLLED_FOR (i, STREAMS)
             if (i < count && j + i < s.cols)
                 EACH_ROW (r)
                     s.sums.data[r * s.sums.row + j + i] += vf_sum(sums[r][i]);
     }
 }
-FOR_ANY_ROWS(by_columns, columns_body)
+FOR_ANY_TYPE(by_columns, columns_body)
 
-SIMD_INLINE void panels_body(int rows, skinny_block s) {
+SIMD_INLINE void panels_body(ops_dtype dtype, int rows, skinny_block s) {
     const int count = rows == 1 ? STREAMS : PANEL_SUMS / rows;
     for (int64_t j = 0; j < s.cols; j += count * LANES) {
         vf sums[SKINNY_ROWS][STREAMS];
-        const float *b[STREAMS];
+        const void *b[STREAMS];
         UNROLLED_FOR (i, STREAMS) {
             int64_t col = j + i * LANES < s.cols ? j + i * LANES : j;
-            b[i] = s.b.data + col / s.b.row * s.b.col + col % s.b.row;
+            b[i] = float_at(dtype, s.b.data, col / s.b.row * s.b.col + col % s.b.row);
             EACH_ROW (r)
                 sums[r][i] = vf_zero();
         }
         for (int64_t p = 0; p < s.depth; p++)
             UNROLLED_FOR (i, STREAMS)
                 if (i < count) {
-                    vf vector = vf_load(b[i] + p * s.b.row);
+                    vf vector = vf_load_as(dtype, float_at(dtype, b[i], p * s.b.row));
                     EACH_ROW (r)
                         sums[r][i] = vf_fma(vf_set(s.a.data[r * s.a.row + p]), vector, sums[r][i]);
                 }
@@ -115,6 +125,9 @@ SIMD_INLINE void panels_body(int rows, skinny_block s) {
                 }
     }
 }
-FOR_ANY_ROWS(by_panels, panels_body)
+
+static void by_panels(const skinny_block *block) {
+    WITH_ROWS(block, panels_body, OPS_F32);
+}
 
 const skinny_kernels SIMD_NAME(skinny_kernels) = {by_rows, by_columns, by_panels};

@@ -2,25 +2,27 @@
 #include "core/parallel.h"
 #include "gemm/cpu.h"
 
-static bool fits(const request *r, const product_shape *s) {
-    return s->b_col == 1 && s->n * min64(s->k, MAX_STRETCH) * 4 <= r->machine->l2_bytes;
+static bool fits(const request *r, bool swap) {
+    gemm_view v = view_of(r->problem, NULL, 0, swap);
+    view b = v.operand[PRODUCT_W];
+    return b.dtype == OPS_F32 && b.col == 1 &&
+           v.n * min64(v.k, MAX_STRETCH) * 4 <= r->machine->l2_bytes;
 }
 
 static const char *refuse(const request *r) {
-    product_shape plain = shape_of(r->problem, false), swapped = shape_of(r->problem, true);
     if (r->reproducible)
         return "reproducible math needs one solver for every size";
     if (r->constant_weights)
         return "packed weights are faster";
-    if (!fits(r, &plain) && !(may_swap(r) && fits(r, &swapped)))
-        return "b must have contiguous rows and fit the cache";
+    if (!fits(r, false) && !(may_swap(r) && fits(r, true)))
+        return "b must have contiguous rows of f32 and fit the cache";
     return NULL;
 }
 
 static void propose(const request *r, offers *to) {
     for (int swap = 0; swap <= may_swap(r); swap++) {
         product_shape shape = shape_of(r->problem, swap);
-        if (fits(r, &shape))
+        if (fits(r, swap))
             product_propose(r, to, &shape,
                             &(config){.knob = {[KNOB_B_SOURCE] = B_IN_PLACE, [KNOB_SWAP] = swap}});
     }
@@ -35,7 +37,7 @@ static void run_whole_matrix(const void *state, int64_t batch, void *slot) {
     const launch *l = state;
     const gemm_problem *p = l->problem;
     gemm_view v = view_of(p, l->data, batch, false);
-    matrix a = v.operand[PRODUCT_X], b = v.operand[PRODUCT_W];
+    view a = v.operand[PRODUCT_X], b = v.operand[PRODUCT_W];
     int64_t a_at[FEW_ROWS], y_at[FEW_ROWS], residual_at[FEW_ROWS];
     for (int64_t i = 0; i < v.m; i++)
         a_at[i] = i * a.row;

@@ -34,7 +34,7 @@ static void propose(const request *r, offers *to) {
                        .shared_bytes = sums * splits * 4};
         if (r->constant_weights) {
             base.knob[KNOB_B_SOURCE] = B_PACKED, base.format.layout = &gemm_panels;
-        } else if (shape.b_col == 1) {
+        } else if (shape.b_col == 1 && p->epilogue.dtype[PRODUCT_W] == OPS_F32) {
             config in_place = base;
             in_place.knob[KNOB_B_SOURCE] = B_IN_PLACE;
             product_propose(r, to, &shape, &in_place);

@@ -11,6 +11,7 @@
  * A tile's rows of A stay in L1 while the panels of B stream past them from L2. */
 #include "gemm/tile.h"
 #include "simd/accumulate.h"
+#include "simd/narrow.h"
 
 enum {
     MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
@@ -36,6 +37,11 @@ typedef enum mode { STRIDED, DENSE, PREFETCHING, MODES } mode;
  * stretch, or take the longer way of any other simple epilogue and of a ragged edge. */
 typedef enum ending { END_CLAMPED, END_KEEP, END_OTHER } ending;
 
+/* END_OTHER. It is out of line, since among its branches the compiler would spill sums in the main
+ * loop. */
+typedef void other_ending(const tile_block *block, const float *spilled, int rows, int64_t row,
+                          int64_t col);
+
 /* Rows of tiles of one size, each over the same panels: all that they need of a block, flat. */
 typedef struct tiles {
     const tile_block *block;
@@ -47,9 +53,11 @@ typedef struct tiles {
     ending ending;
     bool resume, has_high;
     float low, high;
-    const float *bias;
-    float *y;
+    ops_dtype dtype; /* of the bias and y */
+    const void *bias;
+    void *y;
     const int64_t *y_at;
+    other_ending *other;
 
     /* The first strips each prefetch a share of the next B, one request for every two steps. */
     const float *ahead;
@@ -93,12 +101,12 @@ SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, con
     } while (++r < t->runs_end);
 }
 
-SIMD_INLINE void store_clamped(int rows, int vectors, tile_sums sums, const tiles *t, int64_t row,
-                               int64_t col) {
+SIMD_INLINE void store_clamped(ops_dtype dtype, int rows, int vectors, tile_sums sums,
+                               const tiles *t, int64_t row, int64_t col) {
     if (t->bias)
         UNROLLED_FOR (v, MAX_VECTORS)
             if (v < vectors) {
-                vf bias = vf_load(t->bias + col + v * LANES);
+                vf bias = vf_load_as(dtype, float_at(dtype, t->bias, col + v * LANES));
                 UNROLLED_FOR (r, MAX_TILE_ROWS)
                     if (r < rows)
                         sums[r][v] = vf_add(sums[r][v], bias);
@@ -106,7 +114,7 @@ SIMD_INLINE void store_clamped(int rows, int vectors, tile_sums sums, const tile
     if (t->has_high)
         EACH_SUM (r, v)
             sums[r][v] = vf_min(vf_set(t->high), sums[r][v]);
-    float *y = t->y + col;
+    void *y = float_at(dtype, t->y, col);
     const int64_t *y_at = t->y_at + row;
     OPAQUE(y), OPAQUE(y_at);
     vf low = vf_set(t->low);
@@ -114,52 +122,54 @@ SIMD_INLINE void store_clamped(int rows, int vectors, tile_sums sums, const tile
     EACH_SUM (r, v) {
         if (v == 0)
             at = y_at[r];
-        vf_store(y + at + v * LANES, vf_max(low, sums[r][v]));
+        vf_store_as(dtype, float_at(dtype, y, at + v * LANES), vf_max(low, sums[r][v]));
     }
 }
+
+#define EACH_VECTOR(v)                                                                             \
+    UNROLLED_FOR (v, MAX_VECTORS)                                                                  \
+        if ((v) < vectors)
 
 /* Only the last vector can lie partly beyond the `cols` columns that are left. */
 #define LANES_OF(v) ((v) < vectors - 1 ? LANES : cols - (v)*LANES)
 
-SIMD_INLINE void store_output(int rows, int vectors, tile_sums sums, const output_block *out,
-                              int64_t row, int64_t col, int64_t cols) {
+SIMD_INLINE void end_otherwise(ops_dtype dtype, int vectors, const tile_block *block,
+                               const float *sums, int rows, int64_t row, int64_t col) {
+    const output_block *out = block->out;
     const epilogue *e = out->epilogue;
-    if (e->alpha != 1)
-        EACH_SUM (r, v)
-            sums[r][v] = vf_mul(sums[r][v], vf_set(e->alpha));
-    if (out->bias.data)
-        UNROLLED_FOR (v, MAX_VECTORS)
-            if (v < vectors) {
-                vf bias = vf_load_upto(out->bias.data + col + v * LANES, LANES_OF(v));
-                UNROLLED_FOR (r, MAX_TILE_ROWS)
-                    if (r < rows)
-                        sums[r][v] = vf_add(sums[r][v], bias);
+    const view bias = out->bias;
+    const row_view y = out->y, addend = e->beta != 0 ? y : out->residual;
+    const int64_t cols = block->cols - col;
+    vf alpha = vf_set(e->alpha), beta = vf_set(e->beta != 0 ? e->beta : 1);
+    vf low = vf_set(e->act.low), high = vf_set(e->act.high), offsets[MAX_VECTORS];
+    EACH_VECTOR(v)
+    offsets[v] = bias.data && bias.col
+                     ? vf_load_upto_as(bias.dtype, float_at(bias.dtype, bias.data, col + v * LANES),
+                                       LANES_OF(v))
+                     : vf_set(-0.0F);
+    for (int64_t i = row; i < row + rows; i++, sums += vectors * LANES) {
+        vf line[MAX_VECTORS];
+        if (bias.data && !bias.col)
+            EACH_VECTOR(v)
+        offsets[v] = vf_set_as(bias.dtype, float_at(bias.dtype, bias.data, i * bias.row));
+        EACH_VECTOR(v)
+        line[v] = vf_fma(vf_load(sums + v * LANES), alpha, offsets[v]);
+        if (addend.data)
+            EACH_VECTOR(v) {
+                const void *term = float_at(dtype, addend.data, addend.at[i] + col + v * LANES);
+                line[v] = vf_fma(beta, vf_load_upto_as(dtype, term, LANES_OF(v)), line[v]);
             }
-    if (out->residual.data || e->beta != 0) {
-        const row_list *addend = out->residual.data ? &out->residual : &out->y;
-        vf factor = vf_set(out->residual.data ? 1 : e->beta);
-        EACH_SUM (r, v) {
-            const float *term = addend->data + addend->at[row + r] + col + v * LANES;
-            sums[r][v] = vf_fma(factor, vf_load_upto(term, LANES_OF(v)), sums[r][v]);
-        }
-    }
-    if (e->act.kind != OPS_ACT_NONE)
-        EACH_SUM (r, v)
-            sums[r][v] = vf_clamp(sums[r][v], vf_set(e->act.low), vf_set(e->act.high));
-    float *y = out->y.data + col, *y_row = y;
-    const int64_t *y_at = out->y.at + row;
-    EACH_SUM (r, v) {
-        if (v == 0)
-            y_row = y + y_at[r];
-        vf_store_upto(y_row + v * LANES, sums[r][v], LANES_OF(v));
+        void *to = float_at(dtype, y.data, y.at[i] + col);
+        EACH_VECTOR(v)
+        vf_store_upto_as(dtype, float_at(dtype, to, v * LANES), vf_clamp(line[v], low, high),
+                         LANES_OF(v));
     }
 }
 
-SIMD_INLINE void load_sums(int rows, int vectors, bool add, tile_sums sums, const float *from,
-                           int64_t stride) {
+SIMD_INLINE void add_sums(int rows, int vectors, tile_sums sums, const float *from,
+                          int64_t stride) {
     EACH_SUM (r, v) {
-        vf loaded = vf_load(from + v * LANES);
-        sums[r][v] = add ? vf_add(sums[r][v], loaded) : loaded;
+        sums[r][v] = vf_add(sums[r][v], vf_load(from + v * LANES));
         from += v == vectors - 1 ? stride : 0;
         OPAQUE(from);
     }
@@ -173,30 +183,19 @@ SIMD_INLINE void store_sums(int rows, int vectors, tile_sums sums, float *to, in
     }
 }
 
-/* Out of line, since among this many branches the compiler would spill sums in the main loop. */
-typedef void other_ending(const tile_block *block, const float *spilled, int64_t row, int64_t col);
-
-SIMD_INLINE void end_otherwise(int rows, int vectors, const tile_block *block, const float *spilled,
-                               int64_t row, int64_t col) {
-    tile_sums sums;
-    load_sums(rows, vectors, false, sums, spilled, vectors * LANES);
-    store_output(rows, vectors, sums, block->out, row, col, block->cols - col);
-}
-
-SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t,
-                          other_ending *other, int64_t row, int64_t col) {
+SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t, int64_t row,
+                          int64_t col) {
     const tile_block *block = t->block;
     if (t->resume)
-        load_sums(rows, vectors, true, sums, block->sums + row * block->sums_row + col,
-                  block->sums_row);
+        add_sums(rows, vectors, sums, block->sums + row * block->sums_row + col, block->sums_row);
     if (t->ending == END_CLAMPED) {
-        store_clamped(rows, vectors, sums, t, row, col);
+        WITH_FLOAT_TYPE(t->dtype, store_clamped, rows, vectors, sums, t, row, col);
     } else if (t->ending == END_KEEP) {
         store_sums(rows, vectors, sums, block->sums + row * block->sums_row + col, block->sums_row);
     } else {
         float spilled[MAX_TILE_ROWS * MAX_VECTORS * LANES];
         store_sums(rows, vectors, sums, spilled, vectors * LANES);
-        other(block, spilled, row, col);
+        t->other(block, spilled, rows, row, col);
     }
 }
 
@@ -211,8 +210,7 @@ SIMD_INLINE void prefetch_next_strip(int rows, const float *const *a, const tile
                 __builtin_prefetch(a[r] + at, 0, 2);
 }
 
-SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, other_ending *other,
-                                const tiles *t, int64_t strips) {
+SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, const tiles *t, int64_t strips) {
     const float *strip_ahead = t->ahead;
     for (int64_t row = t->row; strips > 0; strips--, row += rows, strip_ahead += t->ahead_share) {
         const float *a[MAX_TILE_ROWS], *panel = t->panel, *ahead = strip_ahead;
@@ -231,7 +229,7 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, other_ending *o
             EACH_SUM (r, v)
                 sums[r][v] = vf_zero();
             accumulate(rows, vectors, how, sums, a, panel, ahead, t);
-            end_tile(rows, vectors, sums, t, other, row, col);
+            end_tile(rows, vectors, sums, t, row, col);
             panel += t->b_panel, ahead += t->ahead_panel;
         } while ((col += vectors * LANES) < t->col_end);
     }
@@ -245,14 +243,9 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, other_ending *o
 #define DEFINE_KERNEL(how, rows, vectors)                                                          \
     static void how##_##rows##x##vectors(const tiles *t, int64_t strips) {                         \
         if (FITS(rows, vectors))                                                                   \
-            multiply_tiles(rows, vectors, how, end_##rows##x##vectors, t, strips);                 \
+            multiply_tiles(rows, vectors, how, t, strips);                                         \
     }
 #define DEFINE_KERNELS(rows, vectors)                                                              \
-    static __attribute__((noinline)) void end_##rows##x##vectors(                                  \
-        const tile_block *block, const float *spilled, int64_t row, int64_t col) {                 \
-        if (FITS(rows, vectors))                                                                   \
-            end_otherwise(rows, vectors, block, spilled, row, col);                                \
-    }                                                                                              \
     DEFINE_KERNEL(STRIDED, rows, vectors)                                                          \
     DEFINE_KERNEL(DENSE, rows, vectors) DEFINE_KERNEL(PREFETCHING, rows, vectors)
 EACH_SIZE(DEFINE_KERNELS)
@@ -263,13 +256,26 @@ EACH_SIZE(DEFINE_KERNELS)
 static void (*const kernels[5][MAX_TILE_ROWS + 1][MODES])(const tiles *,
                                                           int64_t) = {EACH_SIZE(LIST_KERNELS)};
 
-static void choose_ending(const output_block *out, bool ragged, tiles *t) {
-    t->ending = out ? END_OTHER : END_KEEP;
-    if (!out || ragged || out->residual.data)
+#define DEFINE_ENDING(vectors)                                                                     \
+    static void end_##vectors(const tile_block *block, const float *sums, int rows, int64_t row,   \
+                              int64_t col) {                                                       \
+        if ((vectors) <= MAX_VECTORS)                                                              \
+            WITH_FLOAT_TYPE(block->out->y.dtype, end_otherwise, vectors, block, sums, rows, row,   \
+                            col);                                                                  \
+    }
+DEFINE_ENDING(1)
+DEFINE_ENDING(2)
+DEFINE_ENDING(3) DEFINE_ENDING(4) static other_ending *const other_endings[] = {NULL, end_1, end_2,
+                                                                                end_3, end_4};
+
+static void choose_ending(const output_block *out, int vectors, bool ragged, tiles *t) {
+    t->ending = out ? END_OTHER : END_KEEP, t->other = other_endings[vectors];
+    if (!out || ragged || out->residual.data ||
+        (out->bias.data && (!out->bias.col || out->bias.dtype != out->y.dtype)))
         return;
     const epilogue *e = out->epilogue;
     if (e->alpha == 1 && e->beta == 0) {
-        t->ending = END_CLAMPED;
+        t->ending = END_CLAMPED, t->dtype = out->y.dtype;
         t->bias = out->bias.data, t->low = e->act.low, t->high = e->act.high;
         t->has_high = e->act.kind == OPS_ACT_CLAMP;
         t->y = out->y.data, t->y_at = out->y.at;
@@ -316,7 +322,7 @@ static void multiply_panels(const tile_block *block, int vectors, int first_pane
     t.runs = block->runs, t.runs_end = block->runs + block->run_count;
     t.a_step = block->a.col, t.b_row = block->b_row, t.b_panel = block->b_panel;
     t.ahead_panel = t.ahead_share = t.sharing_strips = t.lines_of_a = 0;
-    choose_ending(block->out, t.col_end > block->cols, &t);
+    choose_ending(block->out, vectors, t.col_end > block->cols, &t);
     if (dense && block->next_b)
         share_prefetching(block, strips, &t);
     if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW)

@@ -25,28 +25,6 @@ SIMD_INLINE uint32_t pick(bool condition, uint32_t yes, uint32_t no) {
     return no ^ ((yes ^ no) & -(uint32_t)condition);
 }
 
-SIMD_INLINE float from_f16(uint32_t half) {
-    int32_t magnitude = (int32_t)(half & 0x7fff);
-    uint32_t normal = ((uint32_t)magnitude << 13) + pick(magnitude >= 0x7c00, 224 << 23, 112 << 23);
-    uint32_t subnormal = bits_of((float)magnitude * 0x1p-24F);
-    return float_of(pick(magnitude < 0x400, subnormal, normal) | (half & 0x8000) << 16);
-}
-
-SIMD_INLINE uint16_t to_f16(float value) {
-    uint32_t bits = bits_of(value), magnitude = bits & F32_MAGNITUDE;
-    uint32_t half = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    /* The last place of 0.5 is that of a subnormal f16, so the addition rounds. */
-    uint32_t subnormal = bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F);
-    half = pick(magnitude < bits_of(0x1p-14F), subnormal, half);
-    half = pick(magnitude >= bits_of(0x1p16F), 0x7c00, half);
-    return (uint16_t)(pick(magnitude > F32_INFINITY, 0x7e00, half) | (bits >> 16 & 0x8000));
-}
-
-SIMD_INLINE uint16_t to_bf16(float value) {
-    uint32_t bits = bits_of(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return (uint16_t)(pick((bits & F32_MAGNITUDE) > F32_INFINITY, bits | 1 << 22, rounded) >> 16);
-}
-
 SIMD_INLINE int32_t to_byte(float value, int32_t low, int32_t high) {
     const float units_last = 0x1.8p23F, beyond_any_byte = 512;
     uint32_t bits = bits_of(value), magnitude = bits & F32_MAGNITUDE;
@@ -67,15 +45,15 @@ SIMD_INLINE int32_t to_byte(float value, int32_t low, int32_t high) {
 SIMD_INLINE void widen(float *restrict to, const void *restrict from, ops_dtype dtype, int64_t step,
                        int64_t count) {
     switch (dtype) {
-    case OPS_F32: EACH(to[i] = READ(float));
-    case OPS_F16: EACH(to[i] = from_f16(READ(uint16_t)));
-    case OPS_BF16: EACH(to[i] = float_of((uint32_t)READ(uint16_t) << 16));
     case OPS_F64: EACH(to[i] = (float)READ(double));
     case OPS_S8: EACH(to[i] = READ(int8_t));
     case OPS_U8: EACH(to[i] = READ(uint8_t));
     case OPS_S32: EACH(to[i] = (float)READ(int32_t));
     case OPS_S64: EACH(to[i] = (float)READ(int64_t));
     case OPS_BOOL: EACH(to[i] = float_of(pick(READ(uint8_t) != 0, bits_of(1), 0)));
+    default:
+        SIMD_NAME(copy_kernels)
+            .copy(float_view(to, 0), (view){(void *)from, dtype, 0, step}, 1, count);
     }
 }
 
@@ -84,9 +62,11 @@ SIMD_INLINE void widen(float *restrict to, const void *restrict from, ops_dtype 
 SIMD_INLINE void narrow(void *restrict to, ops_dtype dtype, int64_t step,
                         const float *restrict from, int64_t count) {
     switch (dtype) {
-    case OPS_F32: EACH(WRITE(float) = from[i]);
-    case OPS_F16: EACH(WRITE(uint16_t) = to_f16(from[i]));
-    case OPS_BF16: EACH(WRITE(uint16_t) = to_bf16(from[i]));
+    case OPS_F32:
+    case OPS_F16:
+    case OPS_BF16:
+        SIMD_NAME(copy_kernels).copy((view){to, dtype, 0, step}, float_view(from, 0), 1, count);
+        break;
     case OPS_F64: EACH(WRITE(double) = from[i]);
     case OPS_S8: EACH(WRITE(int8_t) = (int8_t)to_byte(from[i], INT8_MIN, INT8_MAX));
     case OPS_U8: EACH(WRITE(uint8_t) = (uint8_t)to_byte(from[i], 0, UINT8_MAX));
@@ -158,10 +138,8 @@ static void convert(view to, view from, int64_t rows, int64_t cols) {
         convert_row(view_transposed(to), view_transposed(from), rows);
     else if (is_dense(to, rows, cols) && is_dense(from, rows, cols))
         convert_row(to, from, rows * cols);
-    else if (to.dtype == OPS_F32 && from.dtype == OPS_F32 && rows > 1 && from.col != 0)
-        SIMD_NAME(copy_kernels)
-            .copy((matrix){to.data, to.row, to.col}, (matrix){from.data, from.row, from.col}, rows,
-                  cols);
+    else if (copies_between(to.dtype, from.dtype) && rows > 1 && from.col != 0)
+        SIMD_NAME(copy_kernels).copy(to, from, rows, cols);
     else
         for (int64_t i = 0; i < rows; i++)
             convert_row(view_at(to, i, 0), view_at(from, i, 0), cols);
