@@ -96,7 +96,7 @@ static request request_of(const ops_context *context, const call *c, plan_purpos
                  .workspace_limit = context->options.workspace_limit};
     for (int i = 0; i < c->op->operand_count; i++) {
         const ops_tensor *tensor = operand_of(c, i);
-        r.alignment[i] = alignment_class(r.machine, tensor ? tensor->data : NULL);
+        r.alignment[place_of(c->op, i)] = alignment_class(r.machine, tensor ? tensor->data : NULL);
     }
     return r;
 }
@@ -115,6 +115,8 @@ ops_status survey_plans(ops_context *context, const call *c, plan_purpose purpos
     if (p->nothing_to_do)
         return OPS_OK;
 
+    if (c->op->solved_as)
+        list = context->device->solvers(c->op->solved_as);
     request r = request_of(context, c, purpose, p);
     bool served = false;
     for (const solver *const *s = list->solvers; *s; s++) {

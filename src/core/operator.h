@@ -54,6 +54,11 @@ typedef struct op_def {
     ops_status (*pick_solvers)(const void *problem, ops_device where, const solver_list **list);
     const struct reference *reference;
     const struct case_syntax *syntax;
+
+    /* Optional: the operator whose problem this one's is, and whose solvers run it, with the place
+     * of each operand among that one's. This one's own lists then only check the types. */
+    const struct op_def *solved_as;
+    const int *places;
 } op_def;
 
 /* Every operator, then a null. */
@@ -97,6 +102,11 @@ static inline const ops_tensor **operand_slot(const op_def *op, const void *args
 
 static inline const ops_packed **packed_slot(const op_def *op, const void *args) {
     return (const ops_packed **)((const char *)args + op->packed_offset);
+}
+
+/* Where solvers find an operand in launch.data and request.alignment. */
+static inline int place_of(const op_def *op, int operand) {
+    return op->places ? op->places[operand] : operand;
 }
 
 static inline const ops_tensor *operand_of(const call *c, int operand) {

@@ -27,18 +27,18 @@ ops_status check_data_pointer(const call *c, int operand) {
     return OPS_OK;
 }
 
-static bool extents_meet(const plan *p, const launch *l, int a, int b) {
-    uintptr_t a_start = (uintptr_t)l->data[a] - p->extent[a].before;
-    uintptr_t b_start = (uintptr_t)l->data[b] - p->extent[b].before;
+static bool extents_meet(const call *c, const plan *p, int a, int b) {
+    uintptr_t a_start = (uintptr_t)operand_of(c, a)->data - p->extent[a].before;
+    uintptr_t b_start = (uintptr_t)operand_of(c, b)->data - p->extent[b].before;
     return a_start < b_start + p->extent[b].bytes && b_start < a_start + p->extent[a].bytes;
 }
 
-static ops_status check_overlap(const call *c, const plan *p, const launch *l) {
+static ops_status check_overlap(const call *c, const plan *p) {
     for (unsigned outputs = p->written; outputs; outputs &= outputs - 1) {
         int output = __builtin_ctz(outputs);
         for (unsigned others = p->occupied & ~(1U << output); others; others &= others - 1) {
             int other = __builtin_ctz(others);
-            if (extents_meet(p, l, output, other) && !is_in_place(c, other, output) &&
+            if (extents_meet(c, p, output, other) && !is_in_place(c, other, output) &&
                 tensors_overlap(operand_of(c, output), operand_of(c, other)))
                 return INVALID("%s is an output, so it must not overlap %s",
                                c->op->operands[output].name, c->op->operands[other].name);
@@ -69,7 +69,7 @@ static ops_status run_with_workspace(const call *c, const plan *p, launch *l) {
         launch pack = launch_of(l->context, p);
         pack.config = &packing;
         TRY(format.layout->pack(&pack, operand_of(c, c->op->weights), format.variant, workspace));
-        l->data[c->op->weights] = workspace;
+        l->data[place_of(c->op, c->op->weights)] = workspace;
     }
     l->shared = workspace + p->repacked_bytes;
     l->slots = (char *)l->shared + round_up(p->config.shared_bytes, DEVICE_ALIGNMENT);
@@ -86,11 +86,11 @@ ops_status execute(ops_context *context, const call *c, const plan *p) {
         const ops_tensor *tensor = *operand_slot(op, &c->args, i);
         if (!tensor)
             continue;
-        l.data[i] = tensor->data;
+        l.data[place_of(op, i)] = tensor->data;
         if (!tensor->data || is_misaligned(tensor))
             TRY(check_data_pointer(c, i));
     }
-    TRY(check_overlap(c, p, &l));
+    TRY(check_overlap(c, p));
     TRY(enter_device(context));
     ops_status status = p->workspace_bytes ? run_with_workspace(c, p, &l) : p->solver->run(&l);
     leave_device(context);
