@@ -78,6 +78,7 @@ DEVICE void narrow(const job &j, int64_t at, const Real (&x)[N]) {
     case OPS_S32: return write<N, int32_t>(j, at, within(INT32_MIN, INT32_MAX));
     case OPS_S64: return write<N, int64_t>(j, at, within(INT64_MIN, HIGHEST_S64));
     case OPS_BOOL: return write<N, uint8_t>(j, at, [&](int i) { return x[i] != 0; });
+    default: return;
     }
 }
 
