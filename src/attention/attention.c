@@ -53,7 +53,7 @@ static ops_status check_settings(const ops_attention_args *args) {
     return check_choice("causal", args->causal, OPS_CAUSAL_BOTTOM_RIGHT);
 }
 
-static ops_status analyze(const void *untyped, void *problem) {
+ops_status analyze_attention(const void *untyped, void *problem) {
     const ops_attention_args *args = untyped;
     attention_problem *p = problem;
     TRY(check_shapes(args));
@@ -103,16 +103,15 @@ double visible_share(const attention_problem *p) {
 
 static double flops(const void *args) {
     attention_problem p = {0};
-    analyze(args, &p);
+    analyze_attention(args, &p);
     return 2 * (double)(p.batch * p.heads * p.seq) * (double)p.kv_seq * (double)(p.dim + p.v_dim) *
            visible_share(&p);
 }
 
-static void refine_operand(const void *untyped, int operand, ops_operand *described) {
+void refine_attention_operand(const void *untyped, int operand, ops_operand *described) {
     const ops_attention_args *args = untyped;
-    /* Wide enough for a softmax that is far from uniform. */
     if (operand == ATTENTION_Q)
-        described->low = -4, described->high = 4;
+        described->low = -ATTENTION_Q_RANGE, described->high = ATTENTION_Q_RANGE;
     if (operand == ATTENTION_MASK && args->mask->dtype == OPS_BOOL)
         described->low = 0;
     if (operand == ATTENTION_KEY_LENGTHS)
@@ -130,9 +129,9 @@ const op_def attention_op = {
     .defaults = defaults,
     .operands = operands,
     .operand_count = ATTENTION_OPERANDS,
-    .analyze = analyze,
+    .analyze = analyze_attention,
     .problem_bytes = sizeof(attention_problem),
-    .refine_operand = refine_operand,
+    .refine_operand = refine_attention_operand,
     .flops = flops,
     .cpu = &attention_cpu_solvers,
     .cuda = IF_CUDA(&attention_cuda_solvers),

@@ -18,8 +18,19 @@ enum {
     ATTENTION_KEY_LENGTHS,
     ATTENTION_Y,
     ATTENTION_LSE,
-    ATTENTION_OPERANDS
+    ATTENTION_OPERANDS,
+
+    ATTENTION_DY = ATTENTION_OPERANDS,
+    ATTENTION_DLSE,
+    ATTENTION_DQ,
+    ATTENTION_DK,
+    ATTENTION_DV,
+    ATTENTION_DMASK,
+    ATTENTION_BACKWARD_OPERANDS
 };
+
+/* Typical values of q lie within this of zero: wide enough for a softmax far from uniform. */
+enum { ATTENTION_Q_RANGE = 4 };
 
 /* A tensor of shape (n, heads, tokens, columns). An absent one has the type 0. */
 typedef struct head_layout {
@@ -30,10 +41,14 @@ typedef struct head_layout {
 typedef struct attention_problem {
     int64_t batch, heads, kv_heads, seq, kv_seq, dim, v_dim;
     int64_t group_heads, group_rows;
-    head_layout layout[ATTENTION_OPERANDS];
+    head_layout layout[ATTENTION_BACKWARD_OPERANDS];
     float scale;
     ops_causal causal;
     bool strict;
+
+    /* Of a backward call. */
+    bool accumulate;
+    int64_t dmask_shape[4];
 } attention_problem;
 
 ANY_DEVICE int64_t token_offset(const head_layout *layout, int64_t batch, int64_t head,
@@ -60,7 +75,9 @@ double visible_share(const attention_problem *p);
 /* Of a tensor whose axes are the first of (n, heads, tokens, columns). */
 head_layout head_layout_of(const ops_tensor *tensor);
 
+ops_status analyze_attention(const void *untyped, void *problem);
 ops_status check_attention_types(const void *untyped);
+void refine_attention_operand(const void *untyped, int operand, ops_operand *described);
 
 extern const solver_list attention_cpu_solvers, attention_cuda_solvers;
 extern const struct case_syntax attention_syntax;

@@ -1,6 +1,6 @@
 #include "attention/cpu.h"
 
-static view rows_of(const launch *l, int operand, int64_t batch, int64_t head, int64_t token) {
+view rows_of(const launch *l, int operand, int64_t batch, int64_t head, int64_t token) {
     const head_layout *layout = &((const attention_problem *)l->problem)->layout[operand];
     view all = {l->data[operand], layout->dtype, layout->token, layout->col};
     return view_from(all, token_offset(layout, batch, head, token));
@@ -14,35 +14,51 @@ query_block query_block_of(const launch *l, int64_t group, range rows) {
                          .converter = SIMD_PICK(convert_kernels, l->machine),
                          .batch = batch,
                          .kv_head = kv_head,
+                         .heads = {kv_head * p->group_heads, p->group_heads},
                          .rows = rows,
                          .length = key_length(p, l->data[ATTENTION_KEY_LENGTHS], batch),
                          .k = rows_of(l, ATTENTION_K, batch, kv_head, 0),
                          .v = rows_of(l, ATTENTION_V, batch, kv_head, 0)};
 }
 
-int64_t keys_of_row(const query_block *b, int64_t row) {
-    return visible_keys(b->problem, b->length, (b->rows.first + row) / b->problem->group_heads);
+query_block query_block_of_head(const launch *l, int64_t batch, int64_t head, range tokens) {
+    const attention_problem *p = l->problem;
+    query_block b = query_block_of(l, batch * p->kv_heads + head / p->group_heads, tokens);
+    b.heads = (range){head, 1};
+    return b;
 }
 
-/* A block's rows are of so many heads, each of which has every group_heads-th row. */
+int64_t keys_of_row(const query_block *b, int64_t row) {
+    return visible_keys(b->problem, b->length, (b->rows.first + row) / b->heads.count);
+}
+
+/* A block's rows are of so many heads. */
 static int64_t heads_of(const query_block *b) {
-    return min64(b->problem->group_heads, b->rows.count);
+    return min64(b->heads.count, b->rows.count);
 }
 
 static int64_t tokens_from(const query_block *b, int64_t row) {
-    return ceil_div(b->rows.count - row, b->problem->group_heads);
+    return ceil_div(b->rows.count - row, b->heads.count);
 }
 
 static view head_from(const query_block *b, int operand, int64_t row) {
-    int64_t heads = b->problem->group_heads, at = b->rows.first + row;
-    return rows_of(b->launch, operand, b->batch, b->kv_head * heads + at % heads, at / heads);
+    int64_t heads = b->heads.count, at = b->rows.first + row;
+    return rows_of(b->launch, operand, b->batch, b->heads.first + at % heads, at / heads);
 }
 
-static void load_rows(const query_block *b, int operand, range cols, float *to, int64_t stride) {
+void load_rows(const query_block *b, int operand, range cols, float *to, int64_t stride) {
     for (int64_t row = 0; row < heads_of(b); row++)
-        b->converter->convert(float_view(to + row * stride, b->problem->group_heads * stride),
+        b->converter->convert(float_view(to + row * stride, b->heads.count * stride),
                               view_at(head_from(b, operand, row), 0, cols.first),
                               tokens_from(b, row), cols.count);
+}
+
+void store_rows(const query_block *b, int operand, int64_t cols, const float *from,
+                int64_t stride) {
+    for (int64_t row = 0; row < heads_of(b); row++)
+        b->converter->convert(head_from(b, operand, row),
+                              float_view(from + row * stride, b->heads.count * stride),
+                              tokens_from(b, row), cols);
 }
 
 void load_queries(const query_block *b, float *to, int64_t stride) {
@@ -59,10 +75,7 @@ void load_mask(const query_block *b, range keys, float *to, int64_t stride) {
 
 void store_results(const query_block *b, const float *from, int64_t stride, const float *largest,
                    const float *total) {
-    for (int64_t row = 0; row < heads_of(b); row++)
-        b->converter->convert(head_from(b, ATTENTION_Y, row),
-                              float_view(from + row * stride, b->problem->group_heads * stride),
-                              tokens_from(b, row), b->problem->v_dim);
+    store_rows(b, ATTENTION_Y, b->problem->v_dim, from, stride);
     for (int64_t row = 0; row < b->rows.count && b->launch->data[ATTENTION_LSE]; row++)
         *(float *)head_from(b, ATTENTION_LSE, row).data = largest[row] + logf(total[row]);
 }

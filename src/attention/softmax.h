@@ -14,6 +14,16 @@ typedef struct running_softmax {
     bool strict;
 } running_softmax;
 
+/* For the backward pass: one query against some keys, in rows of whole vectors. */
+typedef struct gradient_row {
+    float *p;          /* q . k, which becomes the weights */
+    float *ds;         /* dy . v, which becomes the scores' gradient */
+    const float *mask; /* or null */
+    int64_t keys, visible;
+    float scale, lse, delta;
+    bool strict;
+} gradient_row;
+
 /* In "columns", a query is a column and `stride` a multiple of the vector length. In "rows", it is
  * a row that is padded to whole vectors. */
 typedef struct attention_kernels {
@@ -32,6 +42,11 @@ typedef struct attention_kernels {
     void (*score_rows)(float *scores, int64_t stride, const float *q, int64_t rows, const float *k,
                        int64_t keys, int64_t dim, const void *const *ahead);
     void (*weigh_row)(const running_softmax *s, float *scores, int64_t keys);
+
+    float (*dot)(const float *a, const float *b, int64_t count);
+    void (*differentiate)(const gradient_row *row);
+    /* sums = factor * sums + added */
+    void (*scale_and_add)(float *sums, const float *added, int64_t count, float factor);
 } attention_kernels;
 SIMD_DECLARE(attention_kernels, attention_kernels);
 

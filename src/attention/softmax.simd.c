@@ -155,5 +155,44 @@ static void weigh_row(const running_softmax *s, float *scores, int64_t keys) {
     *s->total += vf_sum(exponentiate(s->strict, scores, vectors, LANES, base));
 }
 
+static float dot(const float *a, const float *b, int64_t count) {
+    vf sum = vf_zero();
+    for (int64_t i = 0; i < count; i += LANES)
+        sum = vf_fma(vf_load_upto(a + i, count - i), vf_load_upto(b + i, count - i), sum);
+    return vf_sum(sum);
+}
+
+/* `plain` rows have no mask, no hidden key and default math. */
+SIMD_INLINE void differentiate_as(bool plain, gradient_row row) {
+    vf scale = vf_set(row.scale), lse = vf_set(row.lse), delta = vf_set(row.delta);
+    for (int64_t i = 0; i < row.keys; i += LANES) {
+        vf score = vf_mul(vf_load(row.p + i), scale);
+        vf added = !plain && row.mask ? vf_load(row.mask + i) : vf_zero();
+        vf gap = vf_sub(plain ? score : vf_add(score, added), lse);
+        /* At most 0, but an infinity turns into NaN. */
+        gap = vf_select(vf_less(vf_zero(), gap), vf_mul(gap, vf_zero()), gap);
+        vf weight = exp_of(gap, !plain && row.strict);
+        if (!plain) {
+            weight = vf_select(vf_less(added, vf_set(-FLT_MAX)), vf_zero(), weight);
+            weight = vf_first_upto(weight, row.visible - i, vf_zero());
+        }
+        vf_store(row.p + i, weight);
+        vf_store(row.ds + i, vf_mul(weight, vf_sub(vf_load(row.ds + i), delta)));
+    }
+}
+
+static void differentiate(const gradient_row *row) {
+    if (!row->mask && row->visible >= row->keys && !row->strict)
+        differentiate_as(true, *row);
+    else
+        differentiate_as(false, *row);
+}
+
+static void scale_and_add(float *sums, const float *added, int64_t count, float factor) {
+    for (int64_t i = 0; i < count; i += LANES)
+        vf_store(sums + i, vf_fma(vf_load(sums + i), vf_set(factor), vf_load(added + i)));
+}
+
 const attention_kernels SIMD_NAME(attention_kernels) = {
-    scale, add_mask, hide_in_columns, weigh_columns, normalize_columns, score_rows, weigh_row};
+    scale,     add_mask, hide_in_columns, weigh_columns, normalize_columns, score_rows,
+    weigh_row, dot,      differentiate,   scale_and_add};

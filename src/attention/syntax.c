@@ -1,5 +1,6 @@
-/* The case lines of attention and the rotary embedding. */
+/* The case lines of attention, its gradients and the rotary embedding. */
 #include "case/syntax.h"
+#include "attention/backward.h"
 #include "attention/rotary.h"
 
 typedef enum head_order { HEADS_FIRST, TOKENS_FIRST } head_order;
@@ -33,32 +34,27 @@ typedef enum mask_kind { NO_MASK, ADDED_MASK, BOOL_MASK } mask_kind;
 static const char *const mask_words[] = {"none", "add", "bool", NULL};
 static const char *const causal_words[] = {"0", "1", "bottom_right", NULL};
 
-typedef struct attention_spec {
-    ops_attention_args args;
+/* What a line of either direction says about the inputs. */
+typedef struct input_spec {
     int64_t n, heads, kv_heads, seq, kv_seq, dim, v_dim;
     mask_kind mask;
     head_order order;
-    int32_t key_lengths, lse;
-} attention_spec;
+    int32_t key_lengths;
+} input_spec;
 
-static const case_key attention_keys[] = {
-    KEY(attention_spec, "n", n, KEY_SIZE, "1", .always = true),
-    KEY(attention_spec, "heads", heads, KEY_SIZE, NULL),
-    KEY(attention_spec, "kv_heads", kv_heads, KEY_INTEGER, "-1"),
-    KEY(attention_spec, "seq", seq, KEY_SIZE, NULL),
-    KEY(attention_spec, "kv_seq", kv_seq, KEY_INTEGER, "-1"),
-    KEY(attention_spec, "dim", dim, KEY_SIZE, NULL),
-    KEY(attention_spec, "v_dim", v_dim, KEY_INTEGER, "-1"),
-    KEY(attention_spec, "causal", args.causal, KEY_WORD, "0", .words = causal_words),
-    KEY(attention_spec, "scale", args.scale, KEY_FLOAT, "nan"),
-    KEY(attention_spec, "mask", mask, KEY_WORD, "none", .words = mask_words),
-    KEY(attention_spec, "key_lengths", key_lengths, KEY_FLAG, "0"),
-    KEY(attention_spec, "lse", lse, KEY_FLAG, "0"),
-    KEY(attention_spec, "layout", order, KEY_WORD, "bhsd", .words = order_words),
-};
+#define INPUT_KEYS(spec)                                                                           \
+    KEY(spec, "n", in.n, KEY_SIZE, "1", .always = true),                                           \
+        KEY(spec, "heads", in.heads, KEY_SIZE, NULL),                                              \
+        KEY(spec, "kv_heads", in.kv_heads, KEY_INTEGER, "-1"),                                     \
+        KEY(spec, "seq", in.seq, KEY_SIZE, NULL),                                                  \
+        KEY(spec, "kv_seq", in.kv_seq, KEY_INTEGER, "-1"),                                         \
+        KEY(spec, "dim", in.dim, KEY_SIZE, NULL), KEY(spec, "v_dim", in.v_dim, KEY_INTEGER, "-1"), \
+        KEY(spec, "causal", args.causal, KEY_WORD, "0", .words = causal_words),                    \
+        KEY(spec, "scale", args.scale, KEY_FLOAT, "nan"),                                          \
+        KEY(spec, "mask", in.mask, KEY_WORD, "none", .words = mask_words),                         \
+        KEY(spec, "key_lengths", in.key_lengths, KEY_FLAG, "0")
 
-static ops_status build_attention(void *spec, ops_dtype dtype, ops_tensor *tensors) {
-    const attention_spec *s = spec;
+static void build_forward(const input_spec *s, ops_dtype dtype, bool lse, ops_tensor *tensors) {
     int64_t kv_heads = size_or(s->kv_heads, s->heads), kv_seq = size_or(s->kv_seq, s->seq);
     int64_t v_dim = size_or(s->v_dim, s->dim);
     tensors[ATTENTION_Q] = tensor_of_heads(s->order, dtype, s->n, s->heads, s->seq, s->dim);
@@ -70,27 +66,89 @@ static ops_status build_attention(void *spec, ops_dtype dtype, ops_tensor *tenso
             ops_tensor_matrix(s->mask == BOOL_MASK ? OPS_BOOL : dtype, NULL, s->seq, kv_seq);
     if (s->key_lengths)
         tensors[ATTENTION_KEY_LENGTHS] = ops_tensor_vector(OPS_S32, NULL, s->n);
-    if (s->lse)
+    if (lse)
         tensors[ATTENTION_LSE] = ops_tensor_dense(OPS_F32, NULL, 3, tensors[ATTENTION_Q].shape);
+}
+
+static void describe_inputs(input_spec *s, const ops_attention_args *args) {
+    const int64_t *q = args->q->shape, *v = args->v->shape;
+    s->n = q[0], s->heads = q[1], s->seq = q[2], s->dim = q[3];
+    s->kv_heads = size_unless(v[1], s->heads);
+    s->kv_seq = size_unless(v[2], s->seq);
+    s->v_dim = size_unless(v[3], s->dim);
+    if (args->mask)
+        s->mask = args->mask->dtype == OPS_BOOL ? BOOL_MASK : ADDED_MASK;
+    s->key_lengths = args->key_lengths != NULL;
+    s->order = order_of(s->seq > 1 ? args->q : args->k);
+}
+
+typedef struct attention_spec {
+    ops_attention_args args;
+    input_spec in;
+    int32_t lse;
+} attention_spec;
+
+static const case_key attention_keys[] = {
+    INPUT_KEYS(attention_spec),
+    KEY(attention_spec, "lse", lse, KEY_FLAG, "0"),
+    KEY(attention_spec, "layout", in.order, KEY_WORD, "bhsd", .words = order_words),
+};
+
+static ops_status build_attention(void *spec, ops_dtype dtype, ops_tensor *tensors) {
+    const attention_spec *s = spec;
+    build_forward(&s->in, dtype, s->lse, tensors);
     return OPS_OK;
 }
 
 static void describe_attention(void *spec) {
     attention_spec *s = spec;
-    const int64_t *q = s->args.q->shape, *v = s->args.v->shape;
-    s->n = q[0], s->heads = q[1], s->seq = q[2], s->dim = q[3];
-    s->kv_heads = size_unless(v[1], s->heads);
-    s->kv_seq = size_unless(v[2], s->seq);
-    s->v_dim = size_unless(v[3], s->dim);
-    if (s->args.mask)
-        s->mask = s->args.mask->dtype == OPS_BOOL ? BOOL_MASK : ADDED_MASK;
-    s->key_lengths = s->args.key_lengths != NULL;
+    describe_inputs(&s->in, &s->args);
     s->lse = s->args.lse != NULL;
-    s->order = order_of(s->seq > 1 ? s->args.q : s->args.k);
 }
 
 const case_syntax attention_syntax = {attention_keys, COUNT_OF(attention_keys), false,
                                       build_attention, describe_attention};
+
+typedef struct backward_spec {
+    ops_attention_backward_args args;
+    input_spec in;
+    int32_t dlse, dq, dk, dv, dmask;
+} backward_spec;
+
+static const case_key backward_keys[] = {
+    INPUT_KEYS(backward_spec),
+    KEY(backward_spec, "layout", in.order, KEY_WORD, "bhsd", .words = order_words),
+    KEY(backward_spec, "dlse", dlse, KEY_FLAG, "0"),
+    KEY(backward_spec, "dq", dq, KEY_FLAG, "1"),
+    KEY(backward_spec, "dk", dk, KEY_FLAG, "1"),
+    KEY(backward_spec, "dv", dv, KEY_FLAG, "1"),
+    KEY(backward_spec, "dmask", dmask, KEY_FLAG, "0"),
+    KEY(backward_spec, "accumulate", args.accumulate, KEY_FLAG, "0"),
+};
+
+static ops_status build_backward(void *spec, ops_dtype dtype, ops_tensor *tensors) {
+    const backward_spec *s = spec;
+    if (s->dmask && !s->in.mask)
+        return INVALID("dmask (1) needs mask=add");
+    build_forward(&s->in, dtype, true, tensors);
+    const bool wanted[] = {true, s->dlse, s->dq, s->dk, s->dv, s->dmask};
+    for (int i = ATTENTION_DY; i < ATTENTION_BACKWARD_OPERANDS; i++)
+        if (wanted[i - ATTENTION_DY])
+            tensors[i] = tensors[primal_of(i)];
+    return OPS_OK;
+}
+
+static void describe_backward(void *spec) {
+    backward_spec *s = spec;
+    const ops_attention_backward_args *args = &s->args;
+    ops_attention_args forward = forward_attention_of(args);
+    describe_inputs(&s->in, &forward);
+    s->dlse = args->dlse != NULL, s->dmask = args->dmask != NULL;
+    s->dq = args->dq != NULL, s->dk = args->dk != NULL, s->dv = args->dv != NULL;
+}
+
+const case_syntax attention_backward_syntax = {backward_keys, COUNT_OF(backward_keys), false,
+                                               build_backward, describe_backward};
 
 typedef struct rotary_spec {
     ops_rotary_args args;

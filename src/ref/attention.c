@@ -1,23 +1,12 @@
 /* A piece is one query. */
-#include "attention/attention.h"
-#include "ref/reference.h"
-
-enum { COLUMNS_AT_ONCE = 256, EXP_ROUNDOFFS = 8 };
-
-typedef struct query {
-    const ops_attention_args *args;
-    ops_numerics score_numerics;
-    int64_t batch, head, kv_head, token;
-    int64_t length, visible; /* the sequence's keys, and those that the causal mask leaves */
-    double largest, total;   /* of the scores; of exp(score - largest) */
-} query;
+#include "ref/attention.h"
 
 static int64_t pieces(const void *args) {
     const int64_t *q = ((const ops_attention_args *)args)->q->shape;
     return q[0] * q[1] * q[2];
 }
 
-static query query_of(const ops_attention_args *args, const int64_t *index, ops_numerics numerics) {
+query ref_query(const ops_attention_args *args, const int64_t *index, ops_numerics numerics) {
     int64_t group = args->q->shape[1] / args->k->shape[1], length = args->k->shape[2];
     if (args->key_lengths) {
         double given = ref_load(args->key_lengths, offset_of(args->key_lengths, index));
@@ -28,7 +17,11 @@ static query query_of(const ops_attention_args *args, const int64_t *index, ops_
     return (query){args, numerics, index[0], index[1], index[1] / group, index[2], length, visible};
 }
 
-static bounded score_of(const query *self, int64_t key) {
+double ref_attention_scale(const ops_attention_args *args) {
+    return isnan(args->scale) ? 1 / sqrt(fmax((double)args->q->shape[3], 1)) : args->scale;
+}
+
+bounded ref_score(const query *self, int64_t key) {
     const ops_tensor *q = self->args->q, *k = self->args->k, *mask = self->args->mask;
     int64_t pair[] = {self->batch, self->head, self->token, key}, dim = q->shape[3];
     double added = mask ? ref_load(mask, ref_broadcast_offset(mask, 4, pair)) : 0;
@@ -39,8 +32,7 @@ static bounded score_of(const query *self, int64_t key) {
 
     int64_t q_row = offset_of(q, (int64_t[]){self->batch, self->head, self->token, 0});
     int64_t k_row = offset_of(k, (int64_t[]){self->batch, self->kv_head, key, 0});
-    double scale = isnan(self->args->scale) ? 1 / sqrt(fmax((double)dim, 1)) : self->args->scale;
-    double sum = 0, magnitude = 0;
+    double scale = ref_attention_scale(self->args), sum = 0, magnitude = 0;
     for (int64_t i = 0; i < dim; i++) {
         double product =
             ref_load(q, q_row + i * q->strides[3]) * ref_load(k, k_row + i * k->strides[3]);
@@ -56,7 +48,7 @@ static bounded score_of(const query *self, int64_t key) {
 
 /* The softmax's weight of a key, before its errors are normalized away. */
 static bounded weight_of(const query *self, int64_t key) {
-    bounded score = score_of(self, key);
+    bounded score = ref_score(self, key);
     if (score.value == -INFINITY)
         return (bounded){0, 0};
     double gap = self->largest - score.value, weight = exp(-gap) / self->total;
@@ -67,7 +59,7 @@ static bounded weight_of(const query *self, int64_t key) {
 static void find_total(query *self) {
     self->largest = -INFINITY;
     for (int64_t key = 0; key < self->visible; key++) {
-        double score = score_of(self, key).value;
+        double score = ref_score(self, key).value;
         if (score > self->largest) {
             self->total *= exp(self->largest - score);
             self->largest = score;
@@ -108,7 +100,7 @@ static void compute(const void *untyped, int64_t piece, ref_sink *sink) {
     const ops_attention_args *args = untyped;
     int64_t index[OPS_MAX_RANK] = {0}, v_dim = args->v->shape[3], first = 0;
     unravel(piece, 3, args->q->shape, index);
-    query self = query_of(args, index, sink->numerics);
+    query self = ref_query(args, index, sink->numerics);
     find_total(&self);
 
     double total_error;
