@@ -9,6 +9,12 @@
  *
  * Registers: 6 x 2 or 4 x 3 sums of 16, 6 x 4 of 32; one for each vector of B; one for A.
  * A tile's rows of A stay in L1 while the panels of B stream past them from L2. */
+
+/* GCC would keep the endings' constants in registers throughout, and spill sums for them. */
+#ifndef __clang__
+#pragma GCC optimize("no-move-loop-invariants")
+#endif
+
 #include "gemm/tile.h"
 #include "simd/accumulate.h"
 #include "simd/narrow.h"
