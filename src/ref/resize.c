@@ -3,7 +3,7 @@
 #include "ref/reference.h"
 
 /* Where element i of y lies along an axis of x. Each form divides once, so that ties are exact. */
-static double place_of(const ops_resize_args *args, int axis, double i) {
+static double source_place(const ops_resize_args *args, int axis, double i) {
     double in = (double)args->x->shape[axis], out = (double)args->y->shape[axis];
     double given = args->scale[axis - 2], over = given ? given : out, under = given ? 1 : in;
     double half_pixel = (i + 0.5) * under - 0.5 * over, last = in * over / under - 1;
@@ -32,7 +32,7 @@ static bounded resized(const ops_resize_args *args, const int64_t *index) {
     const ops_tensor *x = args->x;
     double place[OPS_MAX_RANK] = {0}, drift = 0;
     for (int axis = 2; axis < x->rank; axis++) {
-        double exact = place_of(args, axis, (double)index[axis]);
+        double exact = source_place(args, axis, (double)index[axis]);
         exact = args->mode == OPS_RESIZE_LINEAR ? exact : made_whole(args->rounding, exact);
         place[axis] = fmin(fmax(exact, 0), (double)x->shape[axis] - 1);
         drift += 4 * F32_ROUNDOFF * (place[axis] + 2);
