@@ -33,6 +33,8 @@ static double shortened(double value, int64_t position) {
 /* Maps a typical value of an operator's first input, or of either factor, to one that strains it.
  */
 static double strained(const ops_case *c, const ops_operand *operand, double value) {
+    if (is_integer_type(operand->tensor->dtype)) /* an int8 factor: the ends of its range */
+        return fmod(value, 4) != 0 ? operand->high : operand->low;
     switch (kind_of(c)) {
     case OPS_KIND_ACT:
     case OPS_KIND_SOFTMAX: return value * 120 / operand->high; /* exp overflows f32 from 89 */
@@ -52,7 +54,7 @@ static void reshape_values(const instance *self, int index, data_set set) {
     const ops_operand *operand = ops_case_operand(self->call, index);
     const block *b = &self->blocks[operand->same_as < 0 ? index : operand->same_as];
     ops_dtype dtype = operand->tensor->dtype;
-    for (int64_t i = 0; i < (int64_t)(b->bytes / ops_dtype_size(dtype)); i++) {
+    for (int64_t i = 0; i < block_elements(b, dtype); i++) {
         double value = ops_element_get(dtype, b->start, i);
         ops_element_set(dtype, b->start, i,
                         set == SET_SHORT ? shortened(value, i)
@@ -83,12 +85,19 @@ static bool read_value(const char **text, ops_dtype dtype, void *element) {
     return end > start;
 }
 
+static void store_element(const ops_tensor *t, int64_t position, const void *element) {
+    if (ops_dtype_bits(t->dtype) == 4)
+        set_element_at(t, position, ops_element_get(t->dtype, element, 0));
+    else
+        memcpy(address_at(t, position), element, ops_dtype_size(t->dtype));
+}
+
 /* Repeats a list such as "1,nan,0*64" over a tensor. */
 static bool repeat_list(const ops_operand *operand, const char *list) {
     const ops_tensor *t = operand->tensor;
     int64_t count = ops_tensor_elements(t), position = 0;
     for (const char *at = list; at != list || position < count || !count;) {
-        double element;
+        double element = 0;
         char *end = NULL;
         bool fine = read_value(&at, t->dtype, &element);
         int64_t times = fine && *at == '*' ? strtoll(at + 1, &end, 10) : 1;
@@ -98,7 +107,7 @@ static bool repeat_list(const ops_operand *operand, const char *list) {
                           "1,nan,0*64",
                           operand->name, list);
         for (; times > 0 && position < count; times--)
-            memcpy(address_at(t, position++), &element, ops_dtype_size(t->dtype));
+            store_element(t, position++, &element);
         if (!*at && !count)
             break;
         at = *at ? at + 1 : list;
@@ -139,12 +148,16 @@ bool set_suits(const ops_case *c, data_set set) {
 
 bool fill_set(instance *self, data_set set, const job *j) {
     uint64_t seed = j->seed * DATA_SETS + set;
-    instance_fill(self, set == SET_INTEGERS ? DATA_INTEGERS : DATA_RANDOM, next_random(&seed));
+    instance_fill(self, set == SET_INTEGERS ? DATA_INTEGERS : DATA_MODEST, next_random(&seed));
     if (set == SET_GIVEN)
         return apply_values(self, j->values);
     bool has_two = is_product(self->call) || kind_of(self->call) == OPS_KIND_BINARY;
     EACH_OPERAND (i, operand, self->call) {
-        if (operand->role == OPS_ROLE_OUTPUT || is_integer_type(operand->tensor->dtype))
+        if (set == SET_EXTREME && i <= 1 && is_int8_product(self->call))
+            reshape_values(self, i, set);
+        bool is_quantizing_scale = is_product(self->call) && operand->low > 0;
+        if (operand->role == OPS_ROLE_OUTPUT || is_integer_type(operand->tensor->dtype) ||
+            is_quantizing_scale)
             continue;
         if ((set == SET_SHORT || set == SET_EXTREME) && i <= has_two)
             reshape_values(self, i, set);

@@ -8,7 +8,7 @@
 int64_t offset_at(const ops_tensor *t, int64_t position);
 
 static inline char *address_at(const ops_tensor *t, int64_t position) {
-    return (char *)t->data + offset_at(t, position) * (int64_t)ops_dtype_size(t->dtype);
+    return element_address(t, offset_at(t, position));
 }
 
 static inline double element_at(const ops_tensor *t, int64_t position) {
@@ -26,6 +26,10 @@ static inline ops_kind kind_of(const ops_case *c) {
 /* Whether it is a GEMM or a convolution. */
 static inline bool is_product(const ops_case *c) {
     return kind_of(c) == OPS_KIND_GEMM || kind_of(c) == OPS_KIND_CONV;
+}
+
+static inline bool is_int8_product(const ops_case *c) {
+    return is_product(c) && is_integer_type(ops_case_operand(c, 0)->tensor->dtype);
 }
 
 /* The operand with this name, or null. */

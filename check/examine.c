@@ -62,8 +62,11 @@ static bool is_exact_on_integers(const evidence *e) {
         bool rounds_twice =
             e->declared.input_bits &&
             ops_dtype_size(find_named(e->before, "y")->tensor->dtype) < sizeof(float);
-        return !e->declared.winograd && !rounds_twice && has_value(line, " act=", "||relu|") &&
-               has_value(line, " alpha=", halves) && has_value(line, " beta=", halves) &&
+        bool is_quantized = is_integer_type(ops_case_operand(e->before, 1)->tensor->dtype) ||
+                            find_named(e->before, "y_scale");
+        return !is_quantized && !e->declared.winograd && !rounds_twice &&
+               has_value(line, " act=", "||relu|") && has_value(line, " alpha=", halves) &&
+               has_value(line, " beta=", halves) &&
                LARGEST_PRODUCT * (depth_of(e->before) + 1) < ldexp(1, bits - EPILOGUE_BITS);
     }
     case OPS_KIND_BINARY: return has_value(line, " fn=", "|add|sub|mul|min|max|");
@@ -135,11 +138,12 @@ static void describe_region(const evidence *e, const ops_verdict *v, result *r) 
 }
 
 static bool still_holds_poison(const ops_tensor *t, const int64_t *index) {
-    size_t size = ops_dtype_size(t->dtype);
-    const char *element = t->data;
+    int64_t offset = 0;
     for (int axis = 0; axis < t->rank; axis++)
-        element += index[axis] * t->strides[axis] * (int64_t)size;
-    return !memcmp(element, &(uint64_t){UINT64_MAX}, size);
+        offset += index[axis] * t->strides[axis];
+    /* In an integer of one byte, the poison is an ordinary value. */
+    return (ops_dtype_size(t->dtype) > 1 || !is_integer_type(t->dtype)) &&
+           !memcmp(element_address(t, offset), &(uint64_t){UINT64_MAX}, ops_dtype_size(t->dtype));
 }
 
 static void explain(const evidence *e, const ops_verdict *v, result *r) {
@@ -157,6 +161,10 @@ static void explain(const evidence *e, const ops_verdict *v, result *r) {
                     failure());
     else if (isnan(v->worst_expected))
         set_failure("%s; a NaN is lost", failure());
+    else if (e->set == SET_EXTREME && is_int8_product(e->before))
+        set_failure("%s; the factors are at the ends of their ranges, where sums of pairs of "
+                    "products saturate 16 bits",
+                    failure());
     if (v->checked > 1)
         describe_region(e, v, r);
 }
@@ -237,7 +245,9 @@ bool examine(const evidence *e, clues *found, result *r) {
         r->measures = v;
         r->measures.worst_operand = r->measures.failed_operand = NULL;
     }
-    if (e->set == SET_RANDOM && v.checked)
+    if (e->set == SET_RANDOM && v.passed && is_int8_product(e->before))
+        APPEND(r->appears, "s32");
+    else if (e->set == SET_RANDOM && v.checked)
         guess_from_random(e, &v, found, r);
     if (v.passed)
         return true;

@@ -21,13 +21,24 @@ enum { MAGIC_BYTES = sizeof magic - 1, HEADER_ALIGNMENT = 64, LONGEST_HEADER = 1
 static const struct {
     const char *code, *name;
 } types[] = {
-    [OPS_F32] = {"f4", "float32"}, [OPS_F16] = {"f2", "float16"}, [OPS_BF16] = {"f4", "float32"},
-    [OPS_F64] = {"f8", "float64"}, [OPS_S8] = {"i1", "int8"},     [OPS_U8] = {"u1", "uint8"},
-    [OPS_S32] = {"i4", "int32"},   [OPS_S64] = {"i8", "int64"},   [OPS_BOOL] = {"b1", "bool"},
+    [OPS_F32] = {"f4", "float32"}, [OPS_F16] = {"f2", "float16"}, [OPS_F64] = {"f8", "float64"},
+    [OPS_S8] = {"i1", "int8"},     [OPS_U8] = {"u1", "uint8"},    [OPS_S32] = {"i4", "int32"},
+    [OPS_S64] = {"i8", "int64"},   [OPS_BOOL] = {"b1", "bool"},
 };
 
+/* A type that NumPy lacks travels in a wider one. */
+static ops_dtype in_numpy(ops_dtype dtype) {
+    switch (dtype) {
+    case OPS_BF16:
+    case OPS_F8_E4M3: return OPS_F32;
+    case OPS_S4: return OPS_S8;
+    case OPS_U4: return OPS_U8;
+    default: return dtype;
+    }
+}
+
 const char *npy_type_name(ops_dtype dtype) {
-    return types[dtype].name;
+    return types[in_numpy(dtype)].name;
 }
 
 /* As Python prints it: "()", "(5,)", "(2, 3)". */
@@ -40,18 +51,21 @@ static void shape_text(const ops_tensor *t, char text[LABEL_SIZE]) {
 
 static void write_contents(FILE *file, const ops_tensor *t) {
     char shape[LABEL_SIZE], header[TEXT_SIZE] = "";
+    ops_dtype stored = in_numpy(t->dtype);
     shape_text(t, shape);
     APPEND(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': %s, }", NATIVE_ORDER,
-           types[t->dtype].code, shape);
+           types[stored].code, shape);
     int prefix = MAGIC_BYTES + 4;
     int length =
         ((prefix + (int)strlen(header)) / HEADER_ALIGNMENT + 1) * HEADER_ALIGNMENT - prefix;
     fprintf(file, "%s%c%c%c%c%-*s\n", magic, 1, 0, length % 256, length / 256, length - 1, header);
-    for (int64_t i = 0, count = ops_tensor_elements(t); i < count; i++)
-        if (t->dtype == OPS_BF16)
-            fwrite(&(float){(float)element_at(t, i)}, sizeof(float), 1, file);
-        else
-            fwrite(address_at(t, i), ops_dtype_size(t->dtype), 1, file);
+    for (int64_t i = 0, count = ops_tensor_elements(t); i < count; i++) {
+        float widened;
+        if (stored != t->dtype)
+            ops_element_set(stored, &widened, 0, element_at(t, i));
+        fwrite(stored != t->dtype ? (void *)&widened : address_at(t, i), ops_dtype_size(stored), 1,
+               file);
+    }
 }
 
 bool npy_write(const char *path, const ops_tensor *t) {
@@ -102,18 +116,19 @@ static const char *value_of(const char *header, const char *key) {
 static bool read_type(const char *value, ops_dtype wanted, layout *l) {
     char code[8] = "";
     if (*value != '\'' && *value != '"')
-        return FAILED("its elements must be plain %s, not records", types[wanted].name);
+        return FAILED("its elements must be plain %s, not records", npy_type_name(wanted));
     APPEND(code, "%.*s", (int)strcspn(value + 1, "'\""), value + 1);
     const char *kind = code + strspn(code, "<>|=");
     l->swapped = (*code == '<' || *code == '>') && *code != NATIVE_ORDER;
     bool raw = wanted == OPS_BF16 && (!strcmp(kind, "u2") || !strcmp(kind, "V2"));
-    l->dtype = wanted == OPS_BF16 && !raw ? OPS_F32 : wanted;
-    if (raw || !strcmp(kind, types[wanted].code))
+    l->dtype = raw ? wanted : in_numpy(wanted);
+    if (raw || !strcmp(kind, types[l->dtype].code))
         return true;
     const char *name = code;
     for (ops_dtype other = OPS_F32; other < LENGTH(types); other++)
-        name = strcmp(kind, types[other].code) != 0 ? name : types[other].name;
-    return FAILED("its type (%s) must be %s%s", name, types[wanted].name,
+        name =
+            !types[other].code || strcmp(kind, types[other].code) != 0 ? name : types[other].name;
+    return FAILED("its type (%s) must be %s%s", name, npy_type_name(wanted),
                   wanted == OPS_BF16 ? ", or uint16 for the bits of bfloat16" : "");
 }
 
@@ -154,7 +169,7 @@ static bool read_elements(FILE *file, const ops_tensor *t, const layout *l) {
     ops_tensor view = in_file_order(t, l);
     size_t size = ops_dtype_size(l->dtype);
     for (int64_t i = 0, count = ops_tensor_elements(t); i < count; i++) {
-        unsigned char bytes[sizeof(double)], ordered[sizeof(double)];
+        _Alignas(double) unsigned char bytes[sizeof(double)], ordered[sizeof(double)];
         if (!fread(bytes, size, 1, file))
             return cut_short(file, "data") ||
                    FAILED("%s, after %" PRId64 " of %" PRId64 " elements", failure(), i, count);
@@ -164,11 +179,11 @@ static bool read_elements(FILE *file, const ops_tensor *t, const layout *l) {
             memcpy(address_at(&view, i), ordered, size);
             continue;
         }
-        float value;
-        memcpy(&value, ordered, sizeof value);
+        double value = ops_element_get(l->dtype, ordered, 0);
         set_element_at(&view, i, value);
         if (!isnan(value) && element_at(&view, i) != value)
-            return FAILED("it holds %.9g, which is no bfloat16 value; round it first", value);
+            return FAILED("it holds %.9g, which is no %s value; round it first", value,
+                          t->dtype == OPS_BF16 ? "bfloat16" : ops_dtype_name(t->dtype));
     }
     return getc(file) == EOF || FAILED("it has more bytes than its shape accounts for");
 }

@@ -93,12 +93,17 @@ static ops_tensor corner(const ops_case *whole, int index, const ops_tensor *par
     return t;
 }
 
+static bool same_bits(const ops_tensor *a, const ops_tensor *b, int64_t position) {
+    if (ops_dtype_bits(a->dtype) == 4)
+        return element_at(a, position) == element_at(b, position);
+    return !memcmp(address_at(a, position), address_at(b, position), ops_dtype_size(a->dtype));
+}
+
 static bool same_as_in_batch(const instance *alone, const instance *batch) {
     EACH_OPERAND (i, operand, alone->call) {
         ops_tensor t = corner(batch->call, i, operand->tensor);
         for (int64_t p = 0; operand->role != OPS_ROLE_INPUT && p < ops_tensor_elements(&t); p++)
-            if (memcmp(address_at(&t, p), address_at(operand->tensor, p),
-                       ops_dtype_size(t.dtype)) != 0)
+            if (!same_bits(&t, operand->tensor, p))
                 return FAILED("it is not reproducible: element %" PRId64 " of %s is %.9g in the "
                               "batch, but %.9g when the first item runs alone",
                               p, operand->name, element_at(&t, p), element_at(operand->tensor, p));

@@ -47,7 +47,8 @@ void instance_destroy(instance *self) {
 }
 
 bool is_integer_type(ops_dtype dtype) {
-    return dtype != OPS_F32 && dtype != OPS_F16 && dtype != OPS_BF16 && dtype != OPS_F64;
+    return dtype != OPS_F32 && dtype != OPS_F16 && dtype != OPS_BF16 && dtype != OPS_F64 &&
+           dtype != OPS_F8_E4M3;
 }
 
 static void fill_block(const block *b, const ops_operand *operand, data_kind kind, uint64_t seed) {
@@ -56,16 +57,25 @@ static void fill_block(const block *b, const ops_operand *operand, data_kind kin
     bool whole = kind == DATA_INTEGERS || is_integer_type(dtype);
     if (whole && !is_integer_type(dtype) && low == -1 && high == 1)
         low = -LARGEST_INTEGER, high = LARGEST_INTEGER;
+    if (kind == DATA_MODEST)
+        low /= 2, high /= 2;
     if (whole)
         low = ceil(low), high = fmax(floor(high), low) + 1;
 
-    size_t size = ops_dtype_size(dtype), period = DATA_PERIOD * size;
-    for (size_t i = 0; i < b->bytes / size && i < DATA_PERIOD; i++) {
+    size_t period = DATA_PERIOD * ops_dtype_size(dtype);
+    int64_t count = block_elements(&(block){.bytes = b->bytes < period ? b->bytes : period}, dtype);
+    for (int64_t i = 0; i < count; i++) {
         double value = low + (high - low) * (double)(next_random(&seed) >> 11) * 0x1p-53;
-        ops_element_set(dtype, b->start, (int64_t)i, whole ? floor(value) : value);
+        ops_element_set(dtype, b->start, i, whole ? floor(value) : value);
     }
     for (size_t done = period; done < b->bytes; done += period)
         memcpy(b->start + done, b->start, b->bytes - done < period ? b->bytes - done : period);
+}
+
+static data_kind kind_for(const instance *self, const ops_operand *operand, data_kind kind) {
+    bool int8_weights =
+        operand->is_weights && is_integer_type(ops_case_operand(self->call, 0)->tensor->dtype);
+    return kind == DATA_MODEST && !int8_weights ? DATA_RANDOM : kind;
 }
 
 void instance_fill(instance *self, data_kind kind, uint64_t seed) {
@@ -74,8 +84,8 @@ void instance_fill(instance *self, data_kind kind, uint64_t seed) {
             block_poison(&self->blocks[i]);
     EACH_OPERAND (i, operand, self->call)
         if (operand->role != OPS_ROLE_OUTPUT)
-            fill_block(&self->blocks[operand->same_as < 0 ? i : operand->same_as], operand, kind,
-                       next_random(&seed));
+            fill_block(&self->blocks[operand->same_as < 0 ? i : operand->same_as], operand,
+                       kind_for(self, operand, kind), next_random(&seed));
 }
 
 bool instance_copy(instance *to, const instance *from, ops_context *context, bool outputs_only) {

@@ -18,8 +18,11 @@ bool instance_create(instance *self, const ops_case *model, ops_context *context
 void instance_destroy(instance *self);
 
 typedef enum data_kind {
-    DATA_RANDOM,  /* uniform over each operand's range */
-    DATA_INTEGERS /* small integers, so that sums of products are exact */
+    DATA_RANDOM,   /* uniform over each operand's range */
+    DATA_INTEGERS, /* small integers, so that sums of products are exact */
+    /* Random, but the weights of an int8 product have 7 bits. Libraries that add pairs of products
+     * in 16 bits then do not saturate. */
+    DATA_MODEST
 } data_kind;
 
 /* Fills the inputs of an instance on the host, and poisons its outputs. */
@@ -32,6 +35,17 @@ bool instance_copy(instance *to, const instance *from, ops_context *context, boo
 double instance_bytes(const ops_case *model);
 
 bool is_integer_type(ops_dtype dtype);
+
+/* The elements that a block has room for. */
+static inline int64_t block_elements(const block *b, ops_dtype dtype) {
+    return (int64_t)b->bytes * 8 / ops_dtype_bits(dtype);
+}
+
+/* The first or only byte of the element at an offset. */
+static inline char *element_address(const ops_tensor *t, int64_t offset) {
+    int bits = ops_dtype_bits(t->dtype);
+    return (char *)t->data + (bits == 4 ? (offset - (offset & 1)) / 2 : offset * (bits / 8));
+}
 
 /* The next of a sequence of pseudo-random numbers (SplitMix64). */
 uint64_t next_random(uint64_t *state);

@@ -16,6 +16,7 @@ typedef struct window {
     const int64_t *output; /* spatial index */
     int64_t x_start, w_start;
     int64_t channels, w_channel_stride;
+    double x_zero, w_zero;
     int64_t number; /* one number for all elements of a pixel and group; never 0 */
 } window;
 
@@ -33,6 +34,8 @@ static window window_of(const ops_conv_args *conv, const int64_t *index, int64_t
                        : index[1] * stride_of(w, 0),
         .channels = conv->alpha == 0 ? 0 : channels,
         .w_channel_stride = stride_of(w, conv->transposed ? 0 : 1),
+        .x_zero = ref_optional(conv->x_zero_point, 2, index, 0),
+        .w_zero = ref_optional(conv->w_zero_point, 2, index, 0),
         .number = 1 + pixel * conv->groups + group,
     };
 }
@@ -72,16 +75,17 @@ static int64_t tap_offset(const window *win, const int64_t *tap) {
 
 static product_sum plain_sum(const window *win) {
     const ops_tensor *x = win->conv->x, *w = win->conv->w;
-    product_sum sum = {x->dtype};
+    product_sum sum = {x->dtype, .x_scale = win->conv->x_scale};
     for (int64_t t = 0, taps = product_of(win->axes, w->shape + 2); t < taps; t++) {
         int64_t tap[OPS_MAX_SPATIAL], pixel;
         unravel(t, win->axes, w->shape + 2, tap);
         int64_t weights = tap_offset(win, tap);
         bool inside = find_pixel(win, tap, &pixel);
         for (int64_t c = 0; c < win->channels; c++) {
-            double weight = ref_load(w, weights + c * win->w_channel_stride);
+            double weight = ref_load(w, weights + c * win->w_channel_stride) - win->w_zero;
             if (inside)
-                add_product(&sum, weight * ref_load(x, pixel + c * stride_of(x, 1)));
+                add_product(&sum,
+                            weight * (ref_load(x, pixel + c * stride_of(x, 1)) - win->x_zero));
             else if (!isfinite(weight)) /* padding may be skipped, or multiplied */
                 sum.extra_bound = INFINITY;
         }

@@ -6,7 +6,7 @@
 typedef struct element {
     const epilogue_args *e;
     double roundoff;
-    double scale, bias, old, residual; /* `old` is beta * y */
+    double x_scale, scale, bias, old, residual; /* `old` is beta * y */
 } element;
 
 static double finite_part(double x) {
@@ -28,9 +28,11 @@ static bounded plus(const element *at, bounded x, double term) {
 static bounded finish(const element *at, bounded sum) {
     const epilogue_args *e = at->e;
     bounded y = e->alpha == 1 ? sum : times(at, sum, e->alpha);
+    if (at->x_scale != 1)
+        y = times(at, y, at->x_scale);
     if (e->scale)
         y = times(at, y, at->scale);
-    if (e->bias)
+    if (e->bias && is_float(e->bias->dtype))
         y = plus(at, y, at->bias);
     if (e->beta != 0)
         y = plus(at, y, at->old);
@@ -41,6 +43,8 @@ static bounded finish(const element *at, bounded sum) {
         y = plus(at, y, at->residual);
     if (e->residual && e->residual_mode == OPS_RESIDUAL_MUL_AFTER)
         y = times(at, y, at->residual);
+    if (e->residual_scale && e->residual_mode == OPS_RESIDUAL_MUL_AFTER)
+        y = times(at, y, 1); /* the rounding of the residual itself */
     return y;
 }
 
@@ -49,12 +53,17 @@ static double starting_magnitude(const element *at) {
     const epilogue_args *e = at->e;
     double residual = e->residual_mode == OPS_RESIDUAL_ADD ? at->residual : 0;
     double terms = finite_part(at->bias) + finite_part(at->old) + finite_part(residual);
-    return e->scale || e->alpha == 0 ? 0 : terms / fabs((double)e->alpha);
+    return e->scale || at->x_scale != 1 || e->alpha == 0 ? 0 : terms / fabs((double)e->alpha);
 }
 
 /* Matrix units, which take only short factors, truncate their f32 sums. */
 static bool may_truncate(const ops_numerics *numerics, const product_sum *sum) {
     return numerics->input_bits || dtypes[sum->dtype].bytes < (int)sizeof(float);
+}
+
+/* Those for FP8 keep fewer bits than f32 has. */
+static double truncation(const ops_numerics *numerics, const product_sum *sum) {
+    return sum->dtype == OPS_F8_E4M3 ? ref_roundoff(numerics) : F32_ROUNDOFF;
 }
 
 /* The most that the RMS of a sum's error may be, if its terms are independent random numbers. */
@@ -65,7 +74,7 @@ static double usual_error(const ops_numerics *numerics, const product_sum *sum, 
     if (numerics->input_bits)
         error += ldexp(4, -numerics->input_bits) * sqrt(sum->squares);
     if (may_truncate(numerics, sum))
-        error += F32_ROUNDOFF * steps * sum->magnitude / 4;
+        error += truncation(numerics, sum) * steps * sum->magnitude / 4;
     return error;
 }
 
@@ -76,28 +85,82 @@ static double epilogue_roundoff(const ops_numerics *numerics, ops_dtype output) 
     return fmax(ref_roundoff(numerics), unfused ? ldexp(1, -numerics->input_bits) : F32_ROUNDOFF);
 }
 
-static double load_or_zero(const ops_tensor *tensor, int rank, const int64_t *index) {
-    return tensor ? ref_load(tensor, ref_broadcast_offset(tensor, rank, index)) : 0;
+double ref_optional(const ops_tensor *tensor, int rank, const int64_t *index, double absent) {
+    if (!tensor)
+        return absent;
+    return ref_load(
+        tensor, ops_tensor_elements(tensor) == 1 ? 0 : ref_broadcast_offset(tensor, rank, index));
 }
 
-void ref_emit_product(ref_sink *sink, const epilogue_args *e, const product_sum *sum,
-                      const int64_t *index, int channel_rank) {
-    const ops_numerics *numerics = &sink->numerics;
-    element at = {
-        .e = e,
-        .roundoff = epilogue_roundoff(numerics, e->y->dtype),
-        .scale = load_or_zero(e->scale, channel_rank, index),
-        .bias = load_or_zero(e->bias, channel_rank, index),
-        .old = e->beta * load_or_zero(e->beta != 0 ? e->y : NULL, e->y->rank, index),
-        .residual = load_or_zero(e->residual, e->y->rank, index),
-    };
-    double start = sum->terms ? starting_magnitude(&at) : 0;
+static double single(const ops_tensor *tensor, double absent) {
+    return tensor ? ref_load(tensor, 0) : absent;
+}
+
+/* A sum as it enters the epilogue. */
+typedef struct summed {
+    double value, bound, usual;
+} summed;
+
+static summed float_sum(const ops_numerics *numerics, const element *at, const product_sum *sum) {
+    double start = sum->terms ? starting_magnitude(at) : 0;
     ops_numerics of_sums = {.accumulator_bits = numerics->accumulator_bits};
     double bound = ref_sum_bound(numerics, sum->magnitude, sum->terms) +
                    ref_sum_bound(&of_sums, start, sum->terms) + sum->extra_bound;
     if (may_truncate(numerics, sum)) /* those errors have one sign, so they add up in full */
-        bound += F32_ROUNDOFF * (double)sum->terms * finite_part(sum->value) / 4;
-    double usual = usual_error(numerics, sum, start) + sum->extra_usual;
-    sink->usual = finish(&at, (bounded){sum->value, usual}).bound;
-    sink->emit(sink, PRODUCT_Y, index, finish(&at, (bounded){sum->value, bound}));
+        bound += truncation(numerics, sum) * (double)sum->terms * finite_part(sum->value) / 4;
+    return (summed){sum->value, bound, usual_error(numerics, sum, start) + sum->extra_usual};
+}
+
+/* It is exact until it becomes a float. An s32 bias may be converted and scaled apart from it. */
+static summed integer_sum(const element *at, const product_sum *sum) {
+    const epilogue_args *e = at->e;
+    double bias = e->bias && e->bias->dtype == OPS_S32 ? at->bias : 0;
+    double wrapped = (int32_t)(uint32_t)(int64_t)(sum->value + bias);
+    double bound = e->y->dtype == OPS_S32 ? 0 : 4 * at->roundoff * (fabs(sum->value) + fabs(bias));
+    return (summed){wrapped, bound, bound};
+}
+
+/* Multiplying by a reciprocal rounds twice. */
+static bounded over_y_scale(const element *at, bounded y) {
+    if (!at->e->y_scale)
+        return y;
+    double scale = single(at->e->y_scale, 1), value = y.value / scale;
+    return (bounded){value, times(at, y, 1 / scale).bound + at->roundoff * finite_part(value)};
+}
+
+static double requantized(const epilogue_args *e, double value) {
+    return round_to_dtype(e->y->dtype,
+                          (isnan(value) ? 0 : nearbyint(value)) + single(e->y_zero_point, 0));
+}
+
+/* An integer may be whichever a value within the bound gives. */
+static bounded convert(const element *at, bounded real) {
+    const epilogue_args *e = at->e;
+    bounded y = over_y_scale(at, real);
+    double highest = dtypes[e->y->dtype].highest;
+    if (e->y->dtype == OPS_F8_E4M3 && fabs(y.value) > highest)
+        y.value = copysign(highest, y.value);
+    if (!is_int8(e->y->dtype))
+        return y;
+    double value = requantized(e, y.value);
+    return (bounded){value, fmax(requantized(e, y.value + y.bound) - value,
+                                 value - requantized(e, y.value - y.bound))};
+}
+
+void ref_emit_product(ref_sink *sink, const epilogue_args *e, const product_sum *sum,
+                      const int64_t *index, int channel_rank) {
+    int rank = e->y->rank;
+    element at = {
+        .e = e,
+        .roundoff = epilogue_roundoff(&sink->numerics, e->y->dtype),
+        .x_scale = ref_optional(sum->x_scale, rank, index, 1),
+        .scale = ref_optional(e->scale, channel_rank, index, 1),
+        .bias = ref_optional(e->bias, channel_rank, index, 0),
+        .old = e->beta * ref_optional(e->beta != 0 ? e->y : NULL, rank, index, 0),
+        .residual = single(e->residual_scale, 1) *
+                    (ref_optional(e->residual, rank, index, 0) - single(e->residual_zero_point, 0)),
+    };
+    summed s = is_int8(sum->dtype) ? integer_sum(&at, sum) : float_sum(&sink->numerics, &at, sum);
+    sink->usual = over_y_scale(&at, finish(&at, (bounded){s.value, s.usual})).bound;
+    sink->emit(sink, PRODUCT_Y, index, convert(&at, finish(&at, (bounded){s.value, s.bound})));
 }

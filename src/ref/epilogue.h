@@ -14,6 +14,7 @@ typedef struct product_sum {
     double value;
     double magnitude, squares;       /* the sums of |p| and p^2 over the finite products p */
     double extra_bound, extra_usual; /* what the algorithm adds to the errors of a plain sum */
+    const ops_tensor *x_scale;       /* broadcasts to y; may be null */
 } product_sum;
 
 static inline void add_product(product_sum *sum, double product) {
@@ -22,6 +23,9 @@ static inline void add_product(product_sum *sum, double product) {
     sum->magnitude += size;
     sum->squares += size * size;
 }
+
+/* The element that broadcasts to `index` within `rank` axes, or `absent` for a null tensor. */
+double ref_optional(const ops_tensor *tensor, int rank, const int64_t *index, double absent);
 
 /* Finishes the sum for y[index], and emits it. Scale and bias are read at `index` within
  * `channel_rank` axes. */
