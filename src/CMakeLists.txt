@@ -46,7 +46,6 @@ target_link_libraries(ops_plain PRIVATE ops_internal OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:ops_plain>)
 set(dependencies ${SLEEF_LINK_LIBRARIES} ${OpenMP_C_LIBRARIES} ${CMAKE_THREAD_LIBS_INIT} m)
 
-set_source_files_properties(tensor/convert.simd.c PROPERTIES COMPILE_OPTIONS -Wno-switch)
 foreach(isa IN LISTS isas)
   add_library(ops_${isa} OBJECT ${simd_sources})
   target_link_libraries(ops_${isa} PRIVATE ops_internal)

@@ -218,7 +218,8 @@ void give_typical_range(const op_def *op, const void *args, int64_t depth, int o
     } else if (!is_float(type)) {
         low = dtypes[type].lowest, high = dtypes[type].highest;
     } else if (operand == PRODUCT_Y_SCALE || operand == PRODUCT_RESIDUAL_SCALE) {
-        high = 3 * typical_result(types, depth) / reach_of(OPS_S8), low = high / 2;
+        double deviations = operand == PRODUCT_Y_SCALE ? 5 : 1; /* that half of the range spans */
+        high = deviations * typical_result(types, depth) / reach_of(OPS_S8), low = high / 2;
     } else if (operand >= PRODUCT_X_SCALE ||
                (operand == PRODUCT_SCALE && !types[PRODUCT_GROUP_SCALE])) {
         high = 1 / reach_of(owner), low = high / 2;
