@@ -109,6 +109,8 @@ ops_status survey_plans(ops_context *context, const call *c, plan_purpose purpos
     const solver_list *list = context->device->solvers(c->op);
     if (!list)
         return UNSUPPORTED("the %s device lacks this operator", context->device->name);
+    if (c->op->pick_solvers)
+        TRY(c->op->pick_solvers(&p->problem, context->machine.device, &list));
     if (list->check_types)
         TRY(list->check_types(&c->args));
     measure_operands(c, p);
