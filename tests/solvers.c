@@ -64,7 +64,7 @@ static bool gaps_are_intact(const block *was, const block *is, const ops_tensor 
         return true;
     char *expected = memcpy(must_allocate(was->bytes, 1), was->start, was->bytes);
     for (int64_t i = 0; i < elements; i++) {
-        const char *element = (char *)tensor->data + element_offset(tensor, i) * (int64_t)size;
+        const char *element = element_address(tensor, element_offset(tensor, i));
         memcpy(expected + (element - is->start), element, size);
     }
     bool intact = !memcmp(expected, is->start, is->bytes);
