@@ -6,7 +6,7 @@ static int64_t gcd(int64_t a, int64_t b) {
 
 /* Output o meets tap t at input (o + pad - t * dilation) / stride, if that is whole. The taps go
  * downwards, so that their inputs go upwards as in a plain convolution. */
-static segment transposed_phase(const conv_axis *a, int64_t phase) {
+segment transposed_phase(const conv_axis *a, int64_t phase) {
     int64_t common = gcd(a->stride, a->dilation), period = a->stride / common, last = a->taps - 1;
     while (last >= 0 && (phase + a->pad - last * a->dilation) % a->stride != 0)
         last--;

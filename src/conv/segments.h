@@ -21,6 +21,9 @@ typedef struct segment_walk {
     segment whole; /* the current phase, with every tap and no regard for the input's ends */
 } segment_walk;
 
+/* The outputs of a transposed convolution with this remainder by the stride, and all their taps. */
+segment transposed_phase(const conv_axis *a, int64_t phase);
+
 segment_walk walk_segments(const conv_problem *p, int axis);
 
 /* False after the last. */
