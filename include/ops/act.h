@@ -2,7 +2,7 @@
  *
  * Shapes    x and y have one shape, and slopes broadcasts to it: (C, 1, 1) for a slope for each
  *           channel of an image. Any strides work.
- * Types     All have one type. CPU: f32. CUDA: f32, f16 or bf16, computed in f32.
+ * Types     All have one of f32, f16 and bf16, computed in f32.
  * In place  x may be y.
  * Errors    OPS_INVALID_ARGUMENT for shapes that do not fit, a bad parameter, or operands that
  *           overlap; OPS_UNSUPPORTED for types that the device lacks. */

@@ -6,8 +6,8 @@
  * the mean. An empty group has mean 0 and variance 0. Only x and y are required; the outputs `mean`
  * and `inv_std` save the statistics for a backward pass. Any strides work.
  *
- * Types     CPU: f32. CUDA: x, y, residual and sum have one of f32, f16 and bf16, and each other
- *           tensor has that type or f32.
+ * Types     x, y, residual and sum have one of f32, f16 and bf16, and each other tensor has that
+ *           type or f32.
  * In place  x may be y; each operator names its other forms.
  * Errors    OPS_INVALID_ARGUMENT for shapes that do not fit, a negative epsilon, or operands that
  *           overlap; OPS_UNSUPPORTED for types that the device lacks. */

@@ -12,7 +12,10 @@
  *               out = (in + pad_before + pad_after - span) / stride + 1
  *           ceil_mode rounds the quotient up, unless the added window would start past the input.
  *           Any strides work; channels-last is fastest.
- * Types     x and y have one type. CPU: f32. CUDA: f32, f16 or bf16. indices is s64 or s32.
+ * Types     x and y have one of f32, f16, bf16, u8 and s8. indices is s64 or s32.
+ * int8      x and y share their scale and zero point, and padding is the zero point. An average is
+ *               clamp(round_to_even(sum(x - zero_point) / divisor) + zero_point)
+ *           exactly. A window of more than 2^23 elements, whose sum could overflow, is refused.
  * In place  Never.
  * Errors    OPS_INVALID_ARGUMENT for shapes that do not fit, a window that holds only padding, or
  *           operands that overlap; OPS_UNSUPPORTED for types that the device lacks. */
@@ -37,7 +40,8 @@ typedef struct ops_pool_args {
     int32_t reproducible;
 
     const ops_tensor *x, *y;
-    const ops_tensor *indices; /* optional output of max pooling: where each maximum is */
+    const ops_tensor *indices;    /* optional output of max pooling: where each maximum is */
+    const ops_tensor *zero_point; /* optional: a single element of x's type, if that has 8 bits */
 
     /* One entry for each spatial axis of x, in order; the rest are ignored, as are all of them and
      * ceil_mode if adaptive. */

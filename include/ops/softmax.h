@@ -7,7 +7,7 @@
  * all NaN, as in PyTorch.
  *
  * Shapes    x and y have one shape, with at least one axis. Any strides work.
- * Types     x and y have one type. CPU: f32. CUDA: f32, f16 or bf16, computed in f32.
+ * Types     x and y have one of f32, f16 and bf16, computed in f32.
  * In place  x may be y.
  * Errors    OPS_INVALID_ARGUMENT for shapes that differ, an axis that x lacks, or operands that
  *           overlap; OPS_UNSUPPORTED for types that the device lacks. */

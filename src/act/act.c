@@ -20,19 +20,24 @@ activation activation_of_act(const ops_act_args *args) {
     return act;
 }
 
-static ops_status analyze(const void *untyped, void *problem) {
-    const ops_act_args *args = untyped;
-    act_problem *p = problem;
-    const ops_tensor *x = args->x;
-    p->dtype = x->dtype;
-    p->act = activation_of_act(args);
-    TRY(check_any_activation(&p->act));
+ops_status analyze_function(const ops_act_args *args, activation *act) {
+    *act = activation_of_act(args);
+    TRY(check_any_activation(act));
     if (args->act == OPS_ACT_SOFTPLUS &&
         !(isnormal(args->softplus_beta) && args->softplus_beta > 0))
         return INVALID("softplus_beta (%g) must be finite and above 0", args->softplus_beta);
     if ((args->act == OPS_ACT_PRELU) != (args->slopes != NULL))
         return INVALID("slopes must be given for prelu and only for it, and act is %s",
                        activation_words[args->act]);
+    return OPS_OK;
+}
+
+static ops_status analyze(const void *untyped, void *problem) {
+    const ops_act_args *args = untyped;
+    act_problem *p = problem;
+    const ops_tensor *x = args->x;
+    p->dtype = x->dtype;
+    TRY(analyze_function(args, &p->act));
     TRY(check_float("x", x));
     TRY(check_float("slopes", args->slopes));
     TRY(check_float("y", args->y));
@@ -49,13 +54,15 @@ static void defaults(void *args) {
 }
 
 /* Wide enough to reach both tails of every function, within its domain. */
-static void refine_operand(const void *args, int operand, ops_operand *described) {
+void refine_argument(ops_activation kind, ops_operand *x) {
     const double reach = 8;
-    ops_activation kind = ((const ops_act_args *)args)->act;
-    if (operand == ACT_X) {
-        described->low = kind == OPS_ACT_LOG || kind == OPS_ACT_SQRT ? 1 / reach : -reach;
-        described->high = reach;
-    }
+    x->low = kind == OPS_ACT_LOG || kind == OPS_ACT_SQRT ? 1 / reach : -reach;
+    x->high = reach;
+}
+
+static void refine_operand(const void *args, int operand, ops_operand *described) {
+    if (operand == ACT_X)
+        refine_argument(((const ops_act_args *)args)->act, described);
 }
 
 const op_def act_op = {

@@ -19,6 +19,12 @@ typedef struct act_problem {
 
 activation activation_of_act(const ops_act_args *args);
 
+/* Checks all that concerns the function and its parameters. */
+ops_status analyze_function(const ops_act_args *args, activation *act);
+
+/* Sets the range of typical values of a function's x. */
+void refine_argument(ops_activation kind, ops_operand *x);
+
 extern const solver_list act_cpu_solvers, act_cuda_solvers;
 extern const struct case_syntax act_syntax;
 extern const struct reference act_reference;

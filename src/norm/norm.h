@@ -85,6 +85,10 @@ static inline void *norm_data(const launch *l, int tensor) {
 /* The shape of `mean` and `inv_std`, as a dense descriptor, for a call with a valid x. */
 ops_status statistics_of(const norm_call *c, ops_dtype dtype, ops_tensor *statistics);
 
+/* For case lines: the usual descriptors of the statistics, and of the scale and the shift. */
+ops_status typical_parameters(const norm_call *c, ops_tensor *statistics, ops_tensor *affine);
+extern const char *const batchnorm_mode_words[];
+
 ops_status check_epsilon(float epsilon);
 ops_status analyze_norm(const void *args, void *problem);
 

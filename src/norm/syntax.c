@@ -38,10 +38,11 @@ typedef SPEC_OF(ops_rmsnorm_args) rms_spec;
         FLAG(spec, residual, "0"), FLAG(spec, saved, "0"),                                         \
         KEY(spec, "layout", own.layout, KEY_WORD, layout_fallback, .words = layout_words)
 
-static const char *const mode_words[] = {"infer", "train", NULL};
+const char *const batchnorm_mode_words[] = {"infer", "train", NULL};
 
 static const case_key batch_keys[] = {
-    KEY(batch_spec, "mode", args.training, KEY_WORD, "infer", .always = true, .words = mode_words),
+    KEY(batch_spec, "mode", args.training, KEY_WORD, "infer", .always = true,
+        .words = batchnorm_mode_words),
     KEY(batch_spec, "shape", own.shape, KEY_LIST, NULL),
     KEY(batch_spec, "momentum", args.momentum, KEY_FLOAT, "0.1"),
     KEY(batch_spec, "biased_var", args.biased_var, KEY_FLAG, "0"),
@@ -89,18 +90,24 @@ static ops_status store_numbers(void *spec) {
     }
 }
 
+ops_status typical_parameters(const norm_call *c, ops_tensor *statistics, ops_tensor *affine) {
+    const ops_tensor *x = c->tensor[NORM_X];
+    TRY(statistics_of(c, x->dtype == OPS_F64 ? OPS_F64 : OPS_F32, statistics));
+    int first = is_row_norm(c->kind) ? (c->axis + x->rank) % x->rank : 1;
+    *affine = is_row_norm(c->kind)
+                  ? ops_tensor_dense(x->dtype, NULL, x->rank - first, x->shape + first)
+                  : ops_tensor_vector(statistics->dtype, NULL, x->shape[1]);
+    return OPS_OK;
+}
+
 static ops_status build(void *spec, ops_dtype dtype, ops_tensor *tensors) {
     TRY(store_numbers(spec));
     const norm_keys *own = own_keys(spec);
     ops_tensor x = tensor_in_layout(own->layout, dtype, own->shape.count, own->shape.at),
-               statistics;
+               statistics, affine;
     norm_call c = norm_call_of(spec);
     c.tensor[NORM_X] = &x;
-    TRY(statistics_of(&c, dtype == OPS_F64 ? dtype : OPS_F32, &statistics));
-    int first = is_row_norm(c.kind) ? (c.axis + x.rank) % x.rank : 1;
-    ops_tensor affine = is_row_norm(c.kind)
-                            ? ops_tensor_dense(dtype, NULL, x.rank - first, x.shape + first)
-                            : ops_tensor_vector(statistics.dtype, NULL, x.shape[1]);
+    TRY(typical_parameters(&c, &statistics, &affine));
     bool updates = own->running && c.training;
     const bool present[NORM_TENSORS] = {true,         own->scale,   own->shift, own->residual,
                                         true,         own->sum,     own->saved, own->saved,

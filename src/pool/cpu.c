@@ -211,6 +211,10 @@ POOL_SOLVER(pool_kernels, separable, refuse_separable);
 POOL_SOLVER(pool_kernels, channels, refuse_channels);
 POOL_SOLVER(general_pool_kernels, general, NULL);
 
+static ops_status check_types(const void *args) {
+    TRY(check_float("x", ((const ops_pool_args *)args)->x));
+    return check_floats_are_f32(args);
+}
+
 const solver_list pool_cpu_solvers = {
-    check_floats_are_f32,
-    (const solver *const[]){&planes, &rows, &separable, &channels, &general, NULL}};
+    check_types, (const solver *const[]){&planes, &rows, &separable, &channels, &general, NULL}};

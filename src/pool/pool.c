@@ -3,16 +3,21 @@
 
 #include "core/arguments.h"
 #include "core/context.h"
+#include "core/float_types.h"
 #include "core/run.h"
 
 #include <inttypes.h>
 
 extern const op_def pool_op;
 
+/* So many differences of two bytes have a sum that fits 32 bits. */
+enum { MOST_BYTE_TAPS = 1 << 23 };
+
 static const operand_def operands[POOL_OPERANDS] = {
     OPERAND(ops_pool_args, x, OPS_ROLE_INPUT),
     OPERAND(ops_pool_args, y, OPS_ROLE_OUTPUT),
     OPERAND(ops_pool_args, indices, OPS_ROLE_OUTPUT, .optional = true),
+    OPERAND(ops_pool_args, zero_point, OPS_ROLE_INPUT, .optional = true),
 };
 
 static pool_axis sliding_axis(const ops_pool_args *args, int axis, int64_t in, int64_t out) {
@@ -72,10 +77,12 @@ ops_status pool_output_size(const ops_pool_args *args, int axis, int64_t in, int
 }
 
 /* With `adaptive`, the spatial sizes are those of `given`, or 1 without it. */
-static ops_status output_shape(const ops_pool_args *args, const ops_tensor *given, int64_t *shape) {
+static ops_status output_shape(const ops_pool_args *args, const char *x_name,
+                               const ops_tensor *given, int64_t *shape) {
     const ops_tensor *x = args->x;
     if (x->rank < 3 || x->rank > 2 + OPS_MAX_SPATIAL)
-        return INVALID("x's shape (%s) must be N, C and one to three spatial sizes", SHAPE_TEXT(x));
+        return INVALID("%s's shape (%s) must be N, C and one to three spatial sizes", x_name,
+                       SHAPE_TEXT(x));
     TRY(check_flag("adaptive", args->adaptive));
     TRY(check_flag("ceil_mode", args->ceil_mode));
     shape[0] = x->shape[0], shape[1] = x->shape[1];
@@ -91,7 +98,7 @@ static ops_status output_shape(const ops_pool_args *args, const ops_tensor *give
     return OPS_OK;
 }
 
-static image_strides strides_of(const ops_tensor *t) {
+image_strides pool_strides_of(const ops_tensor *t) {
     image_strides found = {stride_of(t, 0), t->shape[1] == 1 ? 1 : t->strides[1], {0}};
     for (int axis = 2; axis < t->rank; axis++)
         found.axis[axis + AXES - t->rank] = stride_of(t, axis);
@@ -121,7 +128,7 @@ static ops_status analyze_indices(const ops_pool_args *args, pool_problem *p) {
         return INVALID("the type of indices (s32) must be s64 to count %" PRId64 " elements",
                        count);
     p->index_dtype = indices->dtype;
-    p->indices = strides_of(indices);
+    p->indices = pool_strides_of(indices);
     return OPS_OK;
 }
 
@@ -130,23 +137,20 @@ static ops_status check_options(const ops_pool_args *args) {
         return INVALID("mode (%d) is not an ops_pool_mode", (int)args->mode);
     if ((unsigned)args->indexing > OPS_INDEX_COLUMN_MAJOR)
         return INVALID("indexing (%d) is not an ops_pool_indexing", (int)args->indexing);
-    TRY(check_flag("count_pad", args->count_pad));
-    TRY(check_float("x", args->x));
-    return check_float("y", args->y);
+    return check_flag("count_pad", args->count_pad);
 }
 
-static ops_status analyze(const void *untyped, void *problem) {
-    const ops_pool_args *args = untyped;
-    pool_problem *p = problem;
+ops_status analyze_windows(const ops_pool_args *args, const char *x_name, const char *y_name,
+                           pool_problem *p) {
     const ops_tensor *x = args->x, *y = args->y;
     int64_t shape[OPS_MAX_RANK];
     TRY(check_options(args));
-    TRY(output_shape(args, y, shape));
-    TRY(check_shape("y", y, x->rank, shape));
+    TRY(output_shape(args, x_name, y, shape));
+    TRY(check_shape(y_name, y, x->rank, shape));
     p->dtype = x->dtype, p->mode = args->mode;
     p->count_pad = args->count_pad, p->divisor = args->divisor;
     p->batch = x->shape[0], p->channels = x->shape[1];
-    p->x = strides_of(x), p->y = strides_of(y);
+    p->x = pool_strides_of(x), p->y = pool_strides_of(y);
     for (int axis = 0; axis < AXES; axis++) {
         int own = axis + x->rank - AXES;
         p->axis[axis] = own < 2          ? adaptive_axis(1, 1)
@@ -154,6 +158,54 @@ static ops_status analyze(const void *untyped, void *problem) {
                                          : sliding_axis(args, own - 2, x->shape[own], shape[own]);
     }
     return args->indices ? analyze_indices(args, p) : OPS_OK;
+}
+
+static ops_status check_bytes(const ops_pool_args *args, const pool_problem *p) {
+    const ops_tensor *zero_point = args->zero_point;
+    const char *type = dtype_names[p->dtype];
+    if (args->y->dtype != p->dtype)
+        return UNSUPPORTED("the type of y (%s) must be that of x (%s)", dtype_names[args->y->dtype],
+                           type);
+    if (zero_point && zero_point->dtype != p->dtype)
+        return UNSUPPORTED("the type of zero_point (%s) must be that of x (%s)",
+                           dtype_names[zero_point->dtype], type);
+    if (zero_point && ops_tensor_elements(zero_point) != 1)
+        return INVALID("zero_point's shape (%s) must hold one element", SHAPE_TEXT(zero_point));
+    double taps = 1;
+    for (int axis = 0; axis < AXES; axis++)
+        taps *= (double)min64(p->axis[axis].taps, p->axis[axis].in);
+    if (p->mode == OPS_POOL_AVERAGE && taps > MOST_BYTE_TAPS)
+        return UNSUPPORTED(
+            "a window (%.0f elements) of %s must have at most %d, or its sum could overflow", taps,
+            type, MOST_BYTE_TAPS);
+    return OPS_OK;
+}
+
+static ops_status analyze(const void *untyped, void *problem) {
+    const ops_pool_args *args = untyped;
+    ops_dtype dtype = args->x->dtype;
+    TRY(analyze_windows(args, "x", "y", problem));
+    if (is_byte_type(dtype))
+        return check_bytes(args, problem);
+    if (!is_float(dtype))
+        return UNSUPPORTED("the type of x (%s) must be f32, f16, bf16, u8 or s8",
+                           dtype_names[dtype]);
+    if (args->zero_point)
+        return INVALID("zero_point must be null, since x's type (%s) is not u8 or s8",
+                       dtype_names[dtype]);
+    return check_float("y", args->y);
+}
+
+ops_status check_pool_types(const void *args) {
+    return is_byte_type(((const ops_pool_args *)args)->x->dtype) ? OPS_OK
+                                                                 : check_one_float_type(args);
+}
+
+static void refine_operand(const void *args, int operand, ops_operand *described) {
+    (void)args, (void)operand;
+    ops_dtype dtype = described->tensor->dtype;
+    if (is_byte_type(dtype))
+        described->low = dtypes[dtype].lowest, described->high = dtypes[dtype].highest;
 }
 
 static void defaults(void *args) {
@@ -169,6 +221,7 @@ const op_def pool_op = {
     .operand_count = POOL_OPERANDS,
     .analyze = analyze,
     .problem_bytes = sizeof(pool_problem),
+    .refine_operand = refine_operand,
     .cpu = &pool_cpu_solvers,
     .reference = &pool_reference,
     .syntax = &pool_syntax,
@@ -185,7 +238,7 @@ static ops_status describe_output(const ops_pool_args *args, ops_tensor *y) {
     REQUIRE(y);
     TRY(check_tensor("x", x));
     int64_t shape[OPS_MAX_RANK];
-    TRY(output_shape(args, NULL, shape));
+    TRY(output_shape(args, "x", NULL, shape));
     *y = (is_channels_last(x) ? ops_tensor_channels_last : ops_tensor_dense)(x->dtype, NULL,
                                                                              x->rank, shape);
     return OPS_OK;

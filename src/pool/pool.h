@@ -6,7 +6,7 @@
 
 #include <ops/pool.h>
 
-enum { POOL_X, POOL_Y, POOL_INDICES, POOL_OPERANDS };
+enum { POOL_X, POOL_Y, POOL_INDICES, POOL_ZERO_POINT, POOL_OPERANDS };
 
 /* Bounds a padded axis, and each of its other figures. */
 #define MAX_POOL_AXIS ((int64_t)1 << 30)
@@ -55,6 +55,18 @@ static inline pool_window window_of(const pool_axis *a, int64_t out) {
 
 /* The size of an output axis that is not adaptive. */
 ops_status pool_output_size(const ops_pool_args *args, int axis, int64_t in, int64_t *out);
+
+/* Checks all but the types of x and y, which messages call by these names. */
+ops_status analyze_windows(const ops_pool_args *args, const char *x_name, const char *y_name,
+                           pool_problem *p);
+
+image_strides pool_strides_of(const ops_tensor *t);
+
+static inline bool is_byte_type(ops_dtype dtype) {
+    return dtype == OPS_U8 || dtype == OPS_S8;
+}
+
+ops_status check_pool_types(const void *args);
 
 extern const solver_list pool_cpu_solvers, pool_cuda_solvers;
 extern const struct case_syntax pool_syntax;

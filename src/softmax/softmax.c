@@ -9,6 +9,12 @@ static const operand_def operands[SOFTMAX_OPERANDS] = {
     OPERAND(ops_softmax_args, y, OPS_ROLE_OUTPUT),
 };
 
+void find_softmax_rows(int rank, loop *loops, int axis, int output, softmax_problem *p) {
+    p->along = loops[axis].size == 1 ? (loop){1, {1, 1, 1}} : loops[axis];
+    loops[axis].size = 1;
+    p->rows = nest_of(rank, loops, output);
+}
+
 static ops_status analyze(const void *untyped, void *problem) {
     const ops_softmax_args *args = untyped;
     softmax_problem *p = problem;
@@ -22,12 +28,9 @@ static ops_status analyze(const void *untyped, void *problem) {
     loop loops[OPS_MAX_RANK];
     TRY(loops_of(x, SOFTMAX_OPERANDS, (const ops_tensor *[]){x, args->y},
                  (const char *[]){"x", "y"}, loops));
-    p->dtype = x->dtype;
-    p->log = args->log;
-    p->strict = args->math == OPS_MATH_STRICT;
-    p->along = loops[axis].size == 1 ? (loop){1, {1, 1}} : loops[axis];
-    loops[axis].size = 1;
-    p->rows = nest_of(x->rank, loops, SOFTMAX_Y);
+    *p = (softmax_problem){
+        .dtype = x->dtype, .log = args->log, .strict = args->math == OPS_MATH_STRICT};
+    find_softmax_rows(x->rank, loops, axis, SOFTMAX_Y, p);
     return OPS_OK;
 }
 
