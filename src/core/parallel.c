@@ -99,7 +99,7 @@ void parallel_run(const launch *l, int64_t count, task_fn task, const void *stat
 void schedule(config *c, const machine *m, int64_t tasks, double cycles_per_task) {
     /* Workers never run at quite the same speed; on average the last one ends this part of a task
      * after the others. */
-    const double straggle = 0.1;
+    const double straggle = 0.3;
     int64_t workers = clamp64(tasks, 1, m->threads);
     double alone = (double)tasks * cycles_per_task;
     double together = ((double)ceil_div(tasks, workers) + straggle) * cycles_per_task +

@@ -99,15 +99,22 @@ static void copy(view to, view from, int64_t rows, int64_t cols) {
         copy_as(OPS_F32, OPS_BF16, to, from, rows, cols);
 }
 
-/* Reads a few rows at a time from end to end, so that the hardware prefetcher can follow them. */
+/* Reads a few rows at a time from end to end, so that the hardware prefetcher can follow them. It
+ * cannot follow the writes to many panels. */
 SIMD_INLINE void pack_from_rows(ops_dtype dtype, panels to, view from, int64_t rows, int64_t cols) {
-    enum { ROWS_AT_ONCE = 4 };
+    enum { ROWS_AT_ONCE = 8, FAR_ELEMENTS = 64 << 10 };
+    bool far = rows * cols > FAR_ELEMENTS;
     for (int64_t i = 0; i < rows; i += ROWS_AT_ONCE) {
         int64_t count = min64(ROWS_AT_ONCE, rows - i);
         float *panel = to.data + i * to.width;
         for (int64_t first = 0; first < cols; first += to.width, panel += to.stride)
             for (int64_t r = 0; r < count; r++) {
                 const void *row = float_at(dtype, from.data, (i + r) * from.row + first);
+                for (int64_t j = 0; far && j < to.width; j += CACHE_LINE / 4) {
+                    prefetch_floats(panel + r * to.width + j, 2 * to.stride * 4, 1);
+                    prefetch_floats(float_at(dtype, row, j),
+                                    ROWS_AT_ONCE * from.row * float_bytes(dtype), 1);
+                }
                 for (int64_t j = 0; j < to.width; j += LANES)
                     vf_store(panel + r * to.width + j, vf_load_as(dtype, float_at(dtype, row, j)));
             }

@@ -2,9 +2,9 @@
 
 #include "core/parallel.h"
 
-/* Rows that are copied before the kernel, or finished after it, go in chunks that stay in cache. A
- * multiple of every tile height and vector length; the last chunk takes up to half as many more. */
-enum { CHUNK_ROWS = 48, LONGEST_CHUNK = CHUNK_ROWS * 3 / 2 };
+/* Rows that are copied before the kernel, or finished after it, go in chunks that stay in cache.
+ * The last chunk takes up to half as many more. */
+enum { LONGEST_CHUNK = CHUNK_ROWS * 3 / 2 };
 
 static int64_t panel_width(const machine *m, const int64_t *knob) {
     return knob[KNOB_VECTORS] * m->lanes;
@@ -13,11 +13,14 @@ static int64_t panel_width(const machine *m, const int64_t *knob) {
 /* Rows that are an odd number of cache lines apart use all the sets of a cache. */
 static int64_t copied_a_row(const int64_t *knob) {
     const int64_t line = CACHE_LINE / sizeof(float);
+    if (knob[KNOB_A_SOURCE] == A_RESIDENT)
+        return CHUNK_STRIDE;
     return (ceil_div(knob[KNOB_DEPTH], line) | 1) * line;
 }
 
 static int64_t copied_a_bytes(const int64_t *knob, int64_t rows) {
-    return knob[KNOB_COPY_A] * min64(rows, LONGEST_CHUNK) * copied_a_row(knob) * 4;
+    return (knob[KNOB_A_SOURCE] != A_IN_PLACE) * min64(rows, LONGEST_CHUNK) * copied_a_row(knob) *
+           4;
 }
 
 /* B in place still needs its last columns packed, if they do not fill a vector. */
@@ -78,6 +81,10 @@ static tile_block pack_b(const product *p, tile_block block, int64_t first, floa
     return block;
 }
 
+static bool copies_a(const product *p) {
+    return p->knob[KNOB_A_SOURCE] != A_IN_PLACE;
+}
+
 /* Copies a chunk of rows of A, each run after the one before. */
 static row_list copy_a(const product *p, range rows, float *to, int64_t *at) {
     int64_t stride = copied_a_row(p->knob);
@@ -121,10 +128,10 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .b_panel = p->b.col,
                         .vectors = (int)p->knob[KNOB_VECTORS],
                         .run_count = p->run_count,
-                        .runs = p->knob[KNOB_COPY_A] ? copied_runs(p, s->copied_runs) : p->runs,
+                        .runs = copies_a(p) ? copied_runs(p, s->copied_runs) : p->runs,
                         .sums_row = p->sums_row,
                         .resume = p->resume,
-                        .a_is_far = !p->knob[KNOB_COPY_A] && a_is_large(p, last)};
+                        .a_is_far = !copies_a(p) && a_is_large(p, last)};
     s->count = 0;
     /* What follows is the next stretch of these columns, or else the next task's columns. */
     const run *final = &p->runs[p->run_count - 1];
@@ -150,13 +157,63 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
         s->blocks[s->count++] = pack_b(p, block, block.cols, packed, s->packed_runs);
 }
 
+/* What follows a chunk: rows of A from an offset on, and the panel of B that they meet first. */
+typedef struct sequel {
+    range rows;
+    int64_t a_offset;
+    const float *b;
+} sequel;
+
+/* The next chunk, or else the first of the next stretch, or else a guess at the next task's. */
+static sequel sequel_of(const product *p, const tile_block *block, int64_t next_row, bool last) {
+    sequel next = {{next_row, 0}, p->runs->a_offset, block->b + block->runs->b_offset};
+    if (next_row == p->rows) {
+        next.rows.first = 0;
+        next.a_offset = last ? p->rows * (p->a.at[p->rows > 1] - p->a.at[0])
+                             : next.a_offset + p->depth * p->a.col;
+        if (p->knob[KNOB_B_SOURCE] == B_PACKED)
+            next.b = last ? block->b : next.b + p->depth * block->b_row;
+    }
+    next.rows.count = min64(CHUNK_ROWS, p->rows - next.rows.first);
+    return next;
+}
+
+/* Asks for part `index` of `parts` of a sequel's A. */
+static void prefetch_a(const product *p, const sequel *next, int64_t parts, int64_t index) {
+    int64_t bytes = dtypes[p->a.dtype].bytes, line = CACHE_LINE / bytes;
+    bool by_rows = p->a.col == 1;
+    range rows = split_evenly(next->rows.count, 1, by_rows ? parts : 1, index);
+    range depth = split_evenly(p->depth, 1, by_rows ? 1 : parts, index);
+    const int64_t *at = p->a.at + next->rows.first + rows.first;
+    for (int64_t i = 0; i < rows.count; i += by_rows ? 1 : line)
+        for (int64_t k = depth.first; k < depth.first + depth.count; k += by_rows ? line : 1)
+            __builtin_prefetch((char *)p->a.data + (at[i] + next->a_offset + k * p->a.col) * bytes,
+                               0, 2);
+}
+
+/* A chunk of A against one panel after another. Each fetches the next, and some of the next A. */
+static void multiply_by_panels(const product *p, const tile_block *all, sequel next) {
+    int64_t width = panel_width(p->machine, p->knob), count = ceil_div(all->cols, width);
+    tile_block block = *all;
+    output_block out;
+    block.a_is_chunk = true;
+    for (int64_t i = 0, col = 0; i < count; i++, col += width, block.b += all->b_panel) {
+        prefetch_a(p, &next, count, i);
+        block.cols = min64(width, all->cols - col), block.sums = all->sums + col;
+        block.next_b = i + 1 < count ? block.b + all->b_panel + all->runs->b_offset : next.b;
+        if (all->out)
+            out = output_at(all->out, 0, col), block.out = &out;
+        SIMD_PICK(tile_kernels, p->machine)->multiply(&block);
+    }
+}
+
 static void multiply_stretch(product *p, bool last) {
     char *slot = p->slot;
     float *copied = take_from_slot(&slot, copied_a_bytes(p->knob, p->rows));
     float *packed = take_from_slot(&slot, packed_b_bytes(p->machine, p->knob, p->cols));
     float *sums = p->raw ? p->raw : (float *)slot;
     bool stores = last && !p->raw, in_registers = stores && output_is_simple(&p->out);
-    bool in_chunks = p->knob[KNOB_COPY_A] || (stores && !in_registers);
+    bool in_chunks = copies_a(p) || (stores && !in_registers);
     stretch s;
     prepare_b(p, last, packed, &s);
 
@@ -164,7 +221,7 @@ static void multiply_stretch(product *p, bool last) {
         int64_t left = p->rows - rows.first, copied_at[LONGEST_CHUNK];
         rows.count = left <= LONGEST_CHUNK || !in_chunks ? left : CHUNK_ROWS;
         row_list a = {p->a.data, p->a.at + rows.first, p->a.col};
-        if (p->knob[KNOB_COPY_A] && p->depth)
+        if (copies_a(p) && p->depth)
             a = copy_a(p, rows, copied, copied_at);
         /* A product of one stretch uses the same sums for every chunk. */
         float *chunk_sums = sums + (stores && !p->resume ? 0 : rows.first * p->sums_row);
@@ -176,7 +233,10 @@ static void multiply_stretch(product *p, bool last) {
                 out = output_at(&p->out, rows.first, col);
             block->rows = rows.count, block->a = a, block->sums = chunk_sums + col;
             block->out = in_registers ? &out : NULL;
-            SIMD_PICK(tile_kernels, p->machine)->multiply(block);
+            if (p->knob[KNOB_A_SOURCE] == A_RESIDENT)
+                multiply_by_panels(p, block, sequel_of(p, block, rows.first + rows.count, last));
+            else
+                SIMD_PICK(tile_kernels, p->machine)->multiply(block);
             block->next_b = NULL; /* the first chunk has done it */
         }
         if (stores && !in_registers) {

@@ -14,9 +14,15 @@ enum {
     KNOB_DEPTH,   /* of a stretch */
     KNOB_VECTORS, /* in a panel */
     KNOB_B_SOURCE,
-    KNOB_COPY_A, /* 1: rows of A are made contiguous f32 first */
-    KNOB_OWN     /* the first of a solver's own */
+    KNOB_A_SOURCE,
+    KNOB_OWN /* the first of a solver's own */
 };
+
+typedef enum a_source {
+    A_IN_PLACE, /* a stretch of B stays in L2, and the rows of A go past it */
+    A_COPIED,   /* the same, but they are made contiguous f32 first, in chunks */
+    A_RESIDENT  /* such a chunk stays in L2, and the panels of a wide B go past it */
+} a_source;
 
 typedef enum b_source {
     B_PACKED,   /* it is in panels already */

@@ -11,10 +11,11 @@
 #define FETCHED 0.35
 
 enum {
-    SHORTEST_PART = 24,   /* rows; the B that a task loads should serve a few tiles */
-    LONGEST_PART = 1536,  /* rows; packing B is negligible beside so many */
-    MAX_SUMS = 512 << 10, /* of one task: 2 MiB */
-    L1_DEPTH = 512,       /* beyond this, a panel of B pushes a strip of A out of L1 */
+    SHORTEST_PART = 24,    /* rows; the B that a task loads should serve a few tiles */
+    LONGEST_PART = 1536,   /* rows; packing B is negligible beside so many */
+    MAX_SUMS = 1280 << 10, /* of one task: 5 MiB */
+    WIDEST_STREAM = 1280,  /* columns that go past a resident A; a stretch of them stays in L3 */
+    L1_DEPTH = 512,        /* beyond this, a panel of B pushes a strip of A out of L1 */
     PAGE_BYTES = 4096,
     TASK_CYCLES = 500,
     ROW_CYCLES = 3, /* to list a row */
@@ -34,11 +35,13 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
     /* Short stretches of long rows each begin with a miss. */
     if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
         from_afar *= 1 + 256.0 / (double)knob[KNOB_DEPTH];
-    if (knob[KNOB_COPY_A]) {
+    if (knob[KNOB_A_SOURCE] != A_IN_PLACE) {
         /* No prefetcher follows a row whose elements each lie in a page of their own. */
         double misses = from_afar > 0 && llabs(s->a_step) * 4 >= PAGE_BYTES ? 2 * FETCHED : 0;
         return elements * (from_afar + misses + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
     }
+    if (ceil_div(s->n, m->lanes) % knob[KNOB_VECTORS]) /* the last panel has a pass of its own */
+        from_afar *= 2;
     if (llabs(s->a_step) > 1)
         return elements * (from_afar + 0.15) + tile_time * (crowds_cache(s->a_step) ? 1.0 : 0.15);
     return elements * from_afar;
@@ -53,6 +56,8 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     double room = (double)m->l2_bytes / (knob[KNOB_B_SOURCE] == B_PACKED ? 3.5 : 2);
     double passes = (double)ceil_div(rows, TILE_ROWS(m->registers, knob[KNOB_VECTORS]));
     double cycles = (passes - 1) * elements * STREAMED * fmax(0, 1 - room / stretch_bytes);
+    if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* every chunk streams it, behind its own work */
+        cycles = (double)ceil_div(rows, CHUNK_ROWS) * elements * STREAMED / 4;
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: return cycles + (far ? elements * STREAMED : 0);
     case B_PACK_NOW: {
@@ -94,6 +99,8 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
     if (depth > L1_DEPTH)
         tile_time *= 1.01;
+    if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* plain addresses, and no misses of A or y */
+        tile_time *= 0.975;
     double cycles = TASK_CYCLES + extra.cycles + ROW_CYCLES * (double)rows + tile_time +
                     tiles * (double)(s->runs - 1) * RUN_CYCLES +
                     cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
@@ -136,6 +143,8 @@ static void offer_partitions(const request *r, offers *to, const product_shape *
     int64_t width = c.knob[KNOB_VECTORS] * m->lanes, depth = c.knob[KNOB_DEPTH];
     /* A stretch of B fills at most L2, unless one strip is all that reads it. */
     int64_t widest = s->m <= MAX_TILE_ROWS ? 8192 : max64(m->l2_bytes / 4 / depth, width);
+    if (c.knob[KNOB_A_SOURCE] == A_RESIDENT)
+        widest = WIDEST_STREAM;
     int64_t most_cols = ceil_div(s->n, width), most_rows = ceil_div(s->m, SHORTEST_PART);
     if (most_rows * most_cols * s->count < 2 * m->threads) /* unless that leaves threads idle */
         most_rows = ceil_div(s->m, TILE_ROWS(m->registers, c.knob[KNOB_VECTORS]));
@@ -160,7 +169,8 @@ static void offer_depths(const request *r, offers *to, const product_shape *s, c
     }
     for (int i = 0; i < COUNT_OF(limits); i++) {
         int64_t depth = round_up(ceil_div(max64(s->k, 1), ceil_div(max64(s->k, 1), limits[i])), 4);
-        if (depth != c.knob[KNOB_DEPTH]) {
+        if (depth != c.knob[KNOB_DEPTH] &&
+            (c.knob[KNOB_A_SOURCE] != A_RESIDENT || limits[i] == CHUNK_DEPTH)) {
             c.knob[KNOB_DEPTH] = depth;
             offer_partitions(r, to, s, c);
         }
@@ -176,9 +186,13 @@ void product_propose(const request *r, offers *to, const product_shape *shape, c
             c.format.variant = choices.vectors[i];
         if (!shape->narrow_a)
             offer_depths(r, to, shape, c);
-        c.knob[KNOB_COPY_A] = 1;
+        c.knob[KNOB_A_SOURCE] = A_COPIED;
         if (shape->narrow_a ||
             (shape->runs == 1 && (llabs(shape->a_step) > 1 || crowds_cache(shape->a_row))))
+            offer_depths(r, to, shape, c);
+        c.knob[KNOB_A_SOURCE] = A_RESIDENT;
+        if (shape->runs == 1 && shape->k >= CHUNK_DEPTH / 2 && shape->m >= CHUNK_ROWS &&
+            c.knob[KNOB_B_SOURCE] != B_IN_PLACE)
             offer_depths(r, to, shape, c);
     }
 }

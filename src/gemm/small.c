@@ -61,8 +61,8 @@ static void run_whole_matrix(const void *state, int64_t batch, void *slot) {
 static ops_status run_small(const launch *l) {
     const gemm_problem *p = l->problem;
     const int64_t *knob = l->config->knob;
-    if (l->config->tasks > p->batches || knob[KNOB_SWAP] || knob[KNOB_COPY_A] || p->m > FEW_ROWS ||
-        p->k == 0 || p->k > knob[KNOB_DEPTH] || p->n & (l->machine->lanes - 1) ||
+    if (l->config->tasks > p->batches || knob[KNOB_SWAP] || knob[KNOB_A_SOURCE] != A_IN_PLACE ||
+        p->m > FEW_ROWS || p->k == 0 || p->k > knob[KNOB_DEPTH] || p->n & (l->machine->lanes - 1) ||
         !has_contiguous_outputs(p, false) || !epilogue_is_simple(&p->epilogue))
         return run_blocks(l);
     if (p->batches == 1)

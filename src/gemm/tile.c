@@ -7,16 +7,17 @@
 static double one_tile(int64_t rows, int64_t vectors, double depth) {
     const double entry = 18, per_sum = 1.25;
     double products = (double)(rows * vectors), loads = (double)(rows + vectors);
-    double stalls = 0.3 + 0.02 * loads + 0.08 * (double)vectors; /* fitted to measurements */
+    double stalls = 0.04 + 0.08 * loads; /* fitted to measurements */
     double step = fmax(fmax(products / 2, 4), loads / 2) + stalls;
     return vectors ? depth * step + entry + per_sum * products : 0;
 }
 
 double strip_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth) {
-    const double ragged_edge = 25;
+    const double ragged_edge = 25, spaced = 1.1; /* a last, narrower tile reads part of a panel */
     int64_t all_vectors = ceil_div(cols, m->lanes), whole_panels = all_vectors / vectors;
     return (double)whole_panels * one_tile(rows, vectors, depth) +
-           one_tile(rows, all_vectors % vectors, depth) + (cols % m->lanes ? ragged_edge : 0);
+           spaced * one_tile(rows, all_vectors % vectors, depth) +
+           (cols % m->lanes ? ragged_edge : 0);
 }
 
 double tile_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth) {

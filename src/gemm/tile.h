@@ -7,6 +7,10 @@
 
 enum { MAX_TILE_ROWS = 6 };
 
+/* A block of so many rows of A, this far apart, has a kernel with constant offsets. The distance
+ * is an odd number of cache lines, so that the rows use all the sets of a cache. */
+enum { CHUNK_ROWS = 48, CHUNK_DEPTH = 512, CHUNK_STRIDE = CHUNK_DEPTH + 16 };
+
 /* The widest tile, in vectors, and the rows that then leave room for B and one element of A. */
 #define MAX_TILE_VECTORS(registers) ((registers) < 32 ? 3 : 4)
 #define TILE_ROWS(registers, vectors) ((registers) < 32 && (vectors) > 2 ? 4 : MAX_TILE_ROWS)
@@ -41,7 +45,8 @@ typedef struct tile_block {
      * these strides. Null for none. */
     const float *next_b;
     int64_t next_row, next_panel;
-    bool a_is_far; /* A is not in L2, and worth prefetching too */
+    bool a_is_chunk; /* its rows are CHUNK_STRIDE apart, and next_b is one whole panel */
+    bool a_is_far;   /* A is not in L2, and worth prefetching too */
 } tile_block;
 
 typedef struct tile_kernels {

@@ -21,7 +21,8 @@
 
 enum {
     MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
-    STEPS_AT_ONCE = 4,
+    LONG_STRIDE = 8, /* steps in one turn of the main loop */
+    SHORT_STRIDE = 4,
     MOST_SHARING_STRIPS = 4, /* slow enough for main memory to keep up */
     LINE = CACHE_LINE / sizeof(float),
     LONG_ROW = 8 * LINE
@@ -32,12 +33,22 @@ enum {
         UNROLLED_FOR (v, MAX_VECTORS)                                                              \
             if ((r) < rows && (v) < vectors)
 
+#define EACH_VECTOR(v)                                                                             \
+    UNROLLED_FOR (v, MAX_VECTORS)                                                                  \
+        if ((v) < vectors)
+
 typedef vf tile_sums[MAX_TILE_ROWS][MAX_VECTORS];
 
-/* DENSE: both A's elements and the panel's rows follow one another. PREFETCHING: the same, while
- * fetching the next B. A core that shares its front end with another thread is bound by the count
- * of instructions, so the common case carries none that it does not need. */
-typedef enum mode { STRIDED, DENSE, PREFETCHING, MODES } mode;
+/* A core that shares its front end with another thread is bound by the count of instructions, so
+ * each mode carries none that it does not need. Only the tallest tiles have the second and last. */
+typedef enum mode {
+    STRIDED,
+    SPACED,      /* A's elements follow one another */
+    DENSE,       /* so do the panel's rows */
+    PREFETCHING, /* the same, while fetching the next B */
+    CHUNKED,     /* the same again, with A's rows at constant distances */
+    MODES
+} mode;
 
 /* What tiles do with their sums: store them with at most a bias and a clamp, keep them for the next
  * stretch, or take the longer way of any other simple epilogue and of a ragged edge. */
@@ -71,39 +82,73 @@ typedef struct tiles {
     int64_t lines_of_a; /* that each tile prefetches of each row */
 } tiles;
 
-SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const float *const *a, int64_t at,
-                      const float *b) {
-    vf b_row[MAX_VECTORS];
-    UNROLLED_FOR (v, MAX_VECTORS)
-        if (v < vectors)
-            b_row[v] = vf_load(b + v * LANES);
-    EACH_SUM (r, v)
-        sums[r][v] = vf_accumulate(sums[r][v], vf_set(a[r][at]), b_row[v]);
+/* A tile's place in the reduction. Row r of A is at the address rows[r] + at. */
+typedef struct cursor {
+    intptr_t rows[MAX_TILE_ROWS], at;
+    const float *b, *ahead;
+} cursor;
+
+SIMD_INLINE const float *row_of_a(const cursor *c, int r) {
+    return (const float *)(c->rows[r] + c->at); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, const float *const *a,
-                            const float *panel, const float *ahead, const tiles *t) {
-    const int64_t width = vectors * LANES;
+SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const cursor *c, int index,
+                      const float *b) {
+    vf b_row[MAX_VECTORS];
+    EACH_VECTOR (v)
+        b_row[v] = vf_load(b + v * LANES);
+    EACH_SUM (r, v)
+        sums[r][v] = vf_accumulate(sums[r][v], vf_set(row_of_a(c, r)[index]), b_row[v]);
+}
+
+/* Takes `count` steps at a time for as long as so many are left before `end`. */
+SIMD_INLINE void stride(int rows, int vectors, mode how, int count, tile_sums sums, cursor *c,
+                        intptr_t end, const tiles *t) {
+    const int width = vectors * LANES;
+    /* The strips of a chunk together fetch a whole panel. */
+    const int chunk_lines = (count * width * rows + CHUNK_ROWS * LINE - 1) / (CHUNK_ROWS * LINE);
+    const int lines = count == 1           ? 0
+                      : how == CHUNKED     ? chunk_lines
+                      : how == PREFETCHING ? count / 2
+                                           : 0;
+    end -= (count - 1) * 4;
+    OPAQUE(end);
+    while (c->at < end) {
+        UNROLLED_FOR (i, LONG_STRIDE)
+            if (i < lines) {
+                __builtin_prefetch(c->ahead, 0, 2);
+                c->ahead += how == CHUNKED ? LINE : t->ahead_step;
+            }
+        UNROLLED_FOR (i, LONG_STRIDE)
+            if (i < count) {
+                step(rows, vectors, sums, c, i, c->b + (how == SPACED ? 0 : i * width));
+                if (how == SPACED)
+                    c->b += t->b_row, OPAQUE(c->b);
+                OPAQUE(c->at); /* or GCC adds the next index in an instruction of its own */
+            }
+        c->at += count * 4, c->b += how == SPACED ? 0 : count * width;
+        OPAQUE(c->at), OPAQUE(c->b);
+    }
+}
+
+SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, cursor c,
+                            const tiles *t) {
+    const cursor start = c;
     const run *r = t->runs;
     do {
-        const float *b = panel + r->b_offset;
-        int64_t at = r->a_offset, left = r->length;
-        for (; how != STRIDED && left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE) {
-            if (how == PREFETCHING) {
-                __builtin_prefetch(ahead, 0, 2);
-                __builtin_prefetch(ahead + t->ahead_step, 0, 2);
-                ahead += 2 * t->ahead_step;
-            }
-            UNROLLED_FOR (i, STEPS_AT_ONCE)
-                step(rows, vectors, sums, a, at + i, b + i * width);
-            at += STEPS_AT_ONCE, b += STEPS_AT_ONCE * width;
-            OPAQUE(at), OPAQUE(b), OPAQUE(left);
+        c.b = start.b + r->b_offset, c.at = start.at + r->a_offset * 4;
+        intptr_t end = c.at + r->length * 4;
+        for (int64_t left = r->length; how == STRIDED && left > 0; left--) {
+            step(rows, vectors, sums, &c, 0, c.b);
+            c.at += t->a_step * 4, c.b += t->b_row;
+            OPAQUE(c.at), OPAQUE(left);
         }
-        for (; left > 0; left--) {
-            step(rows, vectors, sums, a, at, b);
-            at += how == STRIDED ? t->a_step : 1, b += how == STRIDED ? t->b_row : width;
-            OPAQUE(at), OPAQUE(left);
-        }
+        if (how == CHUNKED || (how == DENSE && rows == TILE_ROWS(REGISTERS, vectors)))
+            stride(rows, vectors, how, LONG_STRIDE, sums, &c, end, t);
+        if (how != STRIDED && how != CHUNKED)
+            stride(rows, vectors, how, SHORT_STRIDE, sums, &c, end, t);
+        if (how != STRIDED)
+            stride(rows, vectors, how, 1, sums, &c, end, t);
     } while (++r < t->runs_end);
 }
 
@@ -132,10 +177,6 @@ SIMD_INLINE void store_clamped(ops_dtype dtype, int rows, int vectors, tile_sums
     }
 }
 
-#define EACH_VECTOR(v)                                                                             \
-    UNROLLED_FOR (v, MAX_VECTORS)                                                                  \
-        if ((v) < vectors)
-
 /* Only the last vector can lie partly beyond the `cols` columns that are left. */
 #define LANES_OF(v) ((v) < vectors - 1 ? LANES : cols - (v)*LANES)
 
@@ -148,27 +189,28 @@ SIMD_INLINE void end_otherwise(ops_dtype dtype, int vectors, const tile_block *b
     const int64_t cols = block->cols - col;
     vf alpha = vf_set(e->alpha), beta = vf_set(e->beta != 0 ? e->beta : 1);
     vf low = vf_set(e->act.low), high = vf_set(e->act.high), offsets[MAX_VECTORS];
-    EACH_VECTOR(v)
-    offsets[v] = bias.data && bias.col
-                     ? vf_load_upto_as(bias.dtype, float_at(bias.dtype, bias.data, col + v * LANES),
-                                       LANES_OF(v))
-                     : vf_set(-0.0F);
+    EACH_VECTOR (v)
+        offsets[v] =
+            bias.data && bias.col
+                ? vf_load_upto_as(bias.dtype, float_at(bias.dtype, bias.data, col + v * LANES),
+                                  LANES_OF(v))
+                : vf_set(-0.0F);
     for (int64_t i = row; i < row + rows; i++, sums += vectors * LANES) {
         vf line[MAX_VECTORS];
         if (bias.data && !bias.col)
-            EACH_VECTOR(v)
-        offsets[v] = vf_set_as(bias.dtype, float_at(bias.dtype, bias.data, i * bias.row));
-        EACH_VECTOR(v)
-        line[v] = vf_fma(vf_load(sums + v * LANES), alpha, offsets[v]);
+            EACH_VECTOR (v)
+                offsets[v] = vf_set_as(bias.dtype, float_at(bias.dtype, bias.data, i * bias.row));
+        EACH_VECTOR (v)
+            line[v] = vf_fma(vf_load(sums + v * LANES), alpha, offsets[v]);
         if (addend.data)
-            EACH_VECTOR(v) {
+            EACH_VECTOR (v) {
                 const void *term = float_at(dtype, addend.data, addend.at[i] + col + v * LANES);
                 line[v] = vf_fma(beta, vf_load_upto_as(dtype, term, LANES_OF(v)), line[v]);
             }
         void *to = float_at(dtype, y.data, y.at[i] + col);
-        EACH_VECTOR(v)
-        vf_store_upto_as(dtype, float_at(dtype, to, v * LANES), vf_clamp(line[v], low, high),
-                         LANES_OF(v));
+        EACH_VECTOR (v)
+            vf_store_upto_as(dtype, float_at(dtype, to, v * LANES), vf_clamp(line[v], low, high),
+                             LANES_OF(v));
     }
 }
 
@@ -207,36 +249,54 @@ SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t,
 
 /* Long rows of A are as many short streams, each too short for the hardware to pick up. So each
  * tile asks for its share of the rows that follow, guessing that they are evenly spaced. */
-SIMD_INLINE void prefetch_next_strip(int rows, const float *const *a, const tiles *t,
-                                     int64_t panel) {
-    int64_t at = t->runs->a_offset + (a[rows > 1] - a[0]) * rows + panel * t->lines_of_a * LINE;
+SIMD_INLINE void prefetch_next_strip(int rows, const cursor *c, const tiles *t, int64_t panel) {
+    int64_t strip_bytes = (c->rows[rows > 1] - c->rows[0]) * rows;
+    int64_t at = t->runs->a_offset + panel * t->lines_of_a * LINE;
     for (int64_t line = 0; line < t->lines_of_a; line++, at += LINE)
         UNROLLED_FOR (r, MAX_TILE_ROWS)
             if (r < rows)
-                __builtin_prefetch(a[r] + at, 0, 2);
+                __builtin_prefetch((const char *)(row_of_a(c, r) + at) + strip_bytes, 0, 2);
+}
+
+/* A chunk's tiles go down the columns of a large y, which no prefetcher follows. */
+SIMD_INLINE void prefetch_ending(int rows, int vectors, const tiles *t, int64_t row, int64_t col) {
+    const tile_block *block = t->block;
+    const int count = vectors * LANES + LINE - LANES;
+    for (int64_t i = row; i < row + rows; i++) {
+        if (t->resume || t->ending == END_KEEP)
+            prefetch_floats(block->sums + i * block->sums_row + col, 0, count);
+        if (t->ending == END_CLAMPED)
+            prefetch_floats(float_at(t->dtype, t->y, t->y_at[i] + col), 0, count);
+    }
 }
 
 SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, const tiles *t, int64_t strips) {
     const float *strip_ahead = t->ahead;
     for (int64_t row = t->row; strips > 0; strips--, row += rows, strip_ahead += t->ahead_share) {
-        const float *a[MAX_TILE_ROWS], *panel = t->panel, *ahead = strip_ahead;
+        cursor c = {.b = t->panel, .ahead = strip_ahead};
         const int64_t *a_at = t->block->a.at + row;
         OPAQUE(a_at);
         UNROLLED_FOR (r, MAX_TILE_ROWS)
-            if (r < rows) {
-                a[r] = t->block->a.data + a_at[r];
-                OPAQUE(a[r]);
+            if (r < rows && how == CHUNKED) {
+                c.rows[r] = r * CHUNK_STRIDE * 4;
+            } else if (r < rows) {
+                c.rows[r] = (intptr_t)(t->block->a.data + a_at[r]);
+                OPAQUE(c.rows[r]);
             }
+        if (how == CHUNKED)
+            c.at = (intptr_t)(t->block->a.data + a_at[0]);
         int64_t col = t->col;
         do {
-            if (__builtin_expect(how != STRIDED && t->lines_of_a, 0))
-                prefetch_next_strip(rows, a, t, (col - t->col) / (vectors * LANES));
+            if (how == CHUNKED)
+                prefetch_ending(rows, vectors, t, row, col);
+            else if (__builtin_expect(how != STRIDED && t->lines_of_a, 0))
+                prefetch_next_strip(rows, &c, t, (col - t->col) / (vectors * LANES));
             tile_sums sums;
             EACH_SUM (r, v)
                 sums[r][v] = vf_zero();
-            accumulate(rows, vectors, how, sums, a, panel, ahead, t);
+            accumulate(rows, vectors, how, sums, c, t);
             end_tile(rows, vectors, sums, t, row, col);
-            panel += t->b_panel, ahead += t->ahead_panel;
+            c.b += t->b_panel, c.ahead += t->ahead_panel;
         } while ((col += vectors * LANES) < t->col_end);
     }
 }
@@ -244,21 +304,27 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, const tiles *t,
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 
-#define FITS(rows, vectors) ((vectors) <= MAX_VECTORS && (rows) <= TILE_ROWS(REGISTERS, vectors))
+#define EXISTS(how, rows, vectors)                                                                 \
+    ((vectors) <= MAX_VECTORS &&                                                                   \
+     ((how) == SPACED || (how) == CHUNKED ? (rows) == TILE_ROWS(REGISTERS, vectors)                \
+                                          : (rows) <= TILE_ROWS(REGISTERS, vectors)))
+
+/* clang-format off */
+#define EACH_MODE(X, ...)                                                                          \
+    X(STRIDED, __VA_ARGS__) X(SPACED, __VA_ARGS__) X(DENSE, __VA_ARGS__)                           \
+    X(PREFETCHING, __VA_ARGS__) X(CHUNKED, __VA_ARGS__)
+/* clang-format on */
 
 #define DEFINE_KERNEL(how, rows, vectors)                                                          \
     static void how##_##rows##x##vectors(const tiles *t, int64_t strips) {                         \
-        if (FITS(rows, vectors))                                                                   \
+        if (EXISTS(how, rows, vectors))                                                            \
             multiply_tiles(rows, vectors, how, t, strips);                                         \
     }
-#define DEFINE_KERNELS(rows, vectors)                                                              \
-    DEFINE_KERNEL(STRIDED, rows, vectors)                                                          \
-    DEFINE_KERNEL(DENSE, rows, vectors) DEFINE_KERNEL(PREFETCHING, rows, vectors)
+#define DEFINE_KERNELS(rows, vectors) EACH_MODE(DEFINE_KERNEL, rows, vectors)
 EACH_SIZE(DEFINE_KERNELS)
 
-#define LIST_KERNELS(rows, vectors)                                                                \
-    [vectors][rows] = {STRIDED_##rows##x##vectors, DENSE_##rows##x##vectors,                       \
-                       PREFETCHING_##rows##x##vectors},
+#define LIST_KERNEL(how, rows, vectors) how##_##rows##x##vectors,
+#define LIST_KERNELS(rows, vectors) [vectors][rows] = {EACH_MODE(LIST_KERNEL, rows, vectors)},
 static void (*const kernels[5][MAX_TILE_ROWS + 1][MODES])(const tiles *,
                                                           int64_t) = {EACH_SIZE(LIST_KERNELS)};
 
@@ -271,8 +337,8 @@ static void (*const kernels[5][MAX_TILE_ROWS + 1][MODES])(const tiles *,
     }
 DEFINE_ENDING(1)
 DEFINE_ENDING(2)
-DEFINE_ENDING(3) DEFINE_ENDING(4) static other_ending *const other_endings[] = {NULL, end_1, end_2,
-                                                                                end_3, end_4};
+DEFINE_ENDING(3)
+DEFINE_ENDING(4) static other_ending *const other_endings[] = {NULL, end_1, end_2, end_3, end_4};
 
 static void choose_ending(const output_block *out, int vectors, bool ragged, tiles *t) {
     t->ending = out ? END_OTHER : END_KEEP, t->other = other_endings[vectors];
@@ -302,7 +368,9 @@ static void share_prefetching(const tile_block *block, int strips, tiles *t) {
         t->ahead_share += r->length / 2 * t->ahead_step;
 }
 
-static void multiply_strips(tiles *t, int rows, int vectors, int64_t strips, bool dense) {
+static void multiply_strips(tiles *t, int rows, int vectors, int64_t strips, mode how) {
+    if (!EXISTS(how, rows, vectors))
+        how = how == CHUNKED ? DENSE : STRIDED;
     int64_t prefetching = min64(t->sharing_strips, strips);
     if (prefetching > 0) {
         kernels[vectors][rows][PREFETCHING](t, prefetching);
@@ -310,7 +378,7 @@ static void multiply_strips(tiles *t, int rows, int vectors, int64_t strips, boo
         t->sharing_strips -= prefetching;
     }
     if ((strips -= prefetching) > 0)
-        kernels[vectors][rows][dense ? DENSE : STRIDED](t, strips);
+        kernels[vectors][rows][how](t, strips);
     t->row += strips * rows;
 }
 
@@ -320,7 +388,10 @@ static void multiply_panels(const tile_block *block, int vectors, int first_pane
     int tallest = TILE_ROWS(REGISTERS, vectors),
         strips = ((int)block->rows + tallest - 1) / tallest;
     int height = (int)block->rows / strips, taller = (int)block->rows % strips;
-    bool dense = block->a.col == 1 && block->b_row == vectors * LANES;
+    mode how = block->a.col != 1                 ? STRIDED
+               : block->b_row != vectors * LANES ? SPACED
+               : block->a_is_chunk               ? CHUNKED
+                                                 : DENSE;
     tiles t; /* set member by member, since clearing it first would show in the smallest products */
     t.block = block, t.row = 0, t.resume = block->resume;
     t.col = first_panel * block->vectors * LANES, t.col_end = t.col + count * vectors * LANES;
@@ -329,13 +400,17 @@ static void multiply_panels(const tile_block *block, int vectors, int first_pane
     t.a_step = block->a.col, t.b_row = block->b_row, t.b_panel = block->b_panel;
     t.ahead_panel = t.ahead_share = t.sharing_strips = t.lines_of_a = 0;
     choose_ending(block->out, vectors, t.col_end > block->cols, &t);
-    if (dense && block->next_b)
+    if (how == CHUNKED) {
+        t.ahead = block->next_b;
+        t.ahead_share = block->runs->length * vectors * LANES * tallest / CHUNK_ROWS;
+    }
+    if (how == DENSE && block->next_b)
         share_prefetching(block, strips, &t);
     if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW)
         t.lines_of_a = ceil_div(block->runs->length, count * LINE);
     if (taller > 0)
-        multiply_strips(&t, height + 1, vectors, taller, dense);
-    multiply_strips(&t, height, vectors, strips - taller, dense);
+        multiply_strips(&t, height + 1, vectors, taller, how);
+    multiply_strips(&t, height, vectors, strips - taller, how);
 }
 
 static void multiply(const tile_block *block) {

@@ -29,6 +29,11 @@ TEST(deep_sums_are_right) {
     assert_true(testing_cuda() || solver_has_run("gemm.split_k"));
 }
 
+TEST(chunks_of_a_meet_every_panel) {
+    check_exact_case("gemm m=101 n=59 k=523 bias=1 act=relu packed=1");
+    check_exact_case("gemm m=50 n=33 k=257 ta=1 residual=1");
+}
+
 TEST(batches_broadcast) {
     for (int packed = 0; packed <= 1; packed++) {
         check_exact_case("gemm m=5 n=18 k=7 batch=2x3 packed=%d", packed);
