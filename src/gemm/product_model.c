@@ -59,7 +59,8 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* every chunk streams it, behind its own work */
         cycles = (double)ceil_div(rows, CHUNK_ROWS) * elements * STREAMED / 4;
     switch ((b_source)knob[KNOB_B_SOURCE]) {
-    case B_PACKED: return cycles + (far ? elements * STREAMED : 0);
+    case B_PACKED: /* a few rows are too little work to hide the wait */
+        return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);
     case B_PACK_NOW: {
         double piece = (double)(s->b_col == 1 ? cols : min64(knob[KNOB_DEPTH], s->k / s->runs + 1));
         double move = s->b_col == 1 ? 2.0 / m->lanes : s->b_row == 1 ? 4.0 / m->lanes : 1.5;
@@ -148,7 +149,9 @@ static void offer_partitions(const request *r, offers *to, const product_shape *
     int64_t most_cols = ceil_div(s->n, width), most_rows = ceil_div(s->m, SHORTEST_PART);
     if (most_rows * most_cols * s->count < 2 * m->threads) /* unless that leaves threads idle */
         most_rows = ceil_div(s->m, TILE_ROWS(m->registers, c.knob[KNOB_VECTORS]));
-    int64_t fewest_rows = ceil_div(s->m, LONGEST_PART);
+    /* Where every chunk streams a packed B anyway, a longer part saves nothing. */
+    bool by_chunks = c.knob[KNOB_A_SOURCE] == A_RESIDENT && c.knob[KNOB_B_SOURCE] == B_PACKED;
+    int64_t fewest_rows = ceil_div(s->m, by_chunks ? 4 * CHUNK_ROWS : LONGEST_PART);
     for (int64_t cols = min64(ceil_div(s->n, widest), most_cols); cols;
          cols = more_parts(cols, most_cols, m->threads))
         for (int64_t rows = fewest_rows; rows; rows = more_parts(rows, most_rows, m->threads)) {

@@ -30,7 +30,7 @@ TEST(deep_sums_are_right) {
 }
 
 TEST(chunks_of_a_meet_every_panel) {
-    check_exact_case("gemm m=101 n=59 k=523 bias=1 act=relu packed=1");
+    check_exact_case("gemm m=97 n=27 k=515 bias=1 act=relu packed=1");
     check_exact_case("gemm m=50 n=33 k=257 ta=1 residual=1");
 }
 
