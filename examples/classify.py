@@ -3,6 +3,7 @@
 python integrations/onnxruntime/tools/export.py models resnet18
 python examples/classify.py build/lib/libops_onnxruntime.so models/resnet18.onnx cat.jpg
 """
+# mypy: disable-error-code="import-not-found"
 
 import argparse
 from pathlib import Path

@@ -5,6 +5,7 @@
 The two take turns in one process, with the same number of threads and all of ONNX Runtime's
 optimizations. The ratio is the median, over the rounds, of the CPU provider's time over libops'.
 """
+# mypy: disable-error-code="import-not-found"
 
 import argparse
 import json

@@ -5,6 +5,7 @@
 The first five have their published weights, from the Hugging Face hub. The others have random
 weights, and serve for timing.
 """
+# mypy: disable-error-code="import-not-found, misc"
 
 import argparse
 import shutil

@@ -1,4 +1,5 @@
 """Sessions of ONNX Runtime with and without the provider, and inputs for export.py's models."""
+# mypy: disable-error-code="import-not-found"
 
 from pathlib import Path
 from typing import Any
