@@ -14,19 +14,18 @@
 enum { SMALLEST_L2 = 256 << 10, LARGEST_L2 = 2 << 20 };
 
 static ops_status choose_isa(const char *cap, machine *m) {
-#define ISA_ROW(name, lanes, registers, present, unused) {#name, lanes, registers, present},
+#define ISA_ROW(name, base, lanes, registers, unused) {#name, lanes, registers},
 #define ISA_WORD(name, ...) " " #name
     const struct {
         const char *name;
         int lanes, registers;
-        bool present;
     } sets[] = {EACH_ISA(ISA_ROW, 0)};
 
     int best = ISA_COUNT - 1;
     while (cap && *cap && strcasecmp(cap, sets[best].name) != 0)
         if (--best < 0)
             return INVALID("isa or OPS_ISA (%s) must be one of:" EACH_ISA(ISA_WORD, 0), cap);
-    while (best > 0 && !sets[best].present)
+    while (best > 0 && !has_isa((isa)best))
         best--;
     m->isa = (isa)best;
     m->lanes = sets[best].lanes;

@@ -155,7 +155,7 @@ static void refine_operand(const void *untyped, int operand, ops_operand *descri
 
 static ops_status pick_solvers(const void *problem, ops_device where, const solver_list **list) {
     static const form_solvers lists[FORMS] = {
-        [FORM_INT8] = {.cpu = NULL, .cuda = NULL},
+        [FORM_INT8] = {.cpu = &gemm_int8_cpu_solvers, .cuda = NULL},
 
         [FORM_WEIGHT_ONLY] = {.cpu = NULL, .cuda = NULL},
 

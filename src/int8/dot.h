@@ -1,0 +1,77 @@
+/* The CPU kernels that make exact sums of products of bytes.
+ *
+ * They take one signedness for each factor. A factor of the other one has its top bit flipped on
+ * the way in, which adds or subtracts 128; its zero point moves with it. */
+#ifndef OPS_INT8_DOT_H
+#define OPS_INT8_DOT_H
+
+#include "conv/conv.h"
+
+/* A strip is a stretch of a few rows of the input, in the kernel's type. Its rows are a little more
+ * than a stretch apart, so that they fall into different sets of L1, a third of which they fill. */
+enum { STRIP_ROWS = 6, STRETCH_BYTES = 2048, STRIP_ROW_BYTES = STRETCH_BYTES + CACHE_LINE };
+
+/* Depths are padded to a multiple of this, with weights of zero. */
+enum { QUAD = 4 };
+
+enum { TOP_BIT = 0x80 };
+
+typedef struct input_axis {
+    int64_t taps, in, dilation;
+    int64_t step;    /* between taps, in bytes */
+    int64_t *origin; /* for each row, the position of its first tap; it may be padding */
+} input_axis;
+
+/* Row i is `channels` bytes from data[at[i]] on, or with a window, so many for each tap. */
+typedef struct int8_input {
+    const uint8_t *data;
+    int64_t *at;
+    int64_t channels, step;
+    uint8_t flip;
+    bool has_window;
+    uint8_t padding; /* the zero point's byte */
+    input_axis axis[AXES];
+} int8_input;
+
+/* Weights as the caller has them. Their depth runs over the taps, and within each the channels. */
+typedef struct int8_weights {
+    const uint8_t *data;
+    uint8_t flip;
+    int64_t channels, channel_step, filter_step;
+    int64_t taps[AXES], tap_step[AXES];
+} int8_weights;
+
+/* Weights as signed bytes, in panels of the kernels' `width` columns. Within a panel, the terms
+ * that one instruction multiplies lie together:
+ *
+ *     [depth / DOT_TERMS][column][DOT_TERMS]
+ */
+typedef struct int8_panels {
+    int8_t *data;
+    int64_t stride; /* between panels */
+} int8_panels;
+
+/* The sums of a strip, modulo 2^32. Their rows are padded to whole panels. */
+typedef struct strip_sums {
+    uint32_t *data;
+    int64_t stride, rows, cols;
+} strip_sums;
+
+typedef struct dot_kernels {
+    int width;       /* of a panel */
+    int stretch;     /* the terms in a row of a strip */
+    ops_dtype input; /* OPS_U8 or OPS_S8 */
+    double cycles;   /* for a vector of sums to gain QUAD terms */
+
+    void (*stage)(const int8_input *x, range rows, range depth, void *strip);
+    /* Adds the first `depth` terms of each row to totals[]. */
+    void (*sum_rows)(const void *strip, int64_t rows, int64_t depth, uint32_t *totals);
+    /* Packs a block, and unless `totals` is null adds each column's sum to it. */
+    void (*pack)(const int8_weights *w, range depth, range cols, int8_panels to, uint32_t *totals);
+    /* Sets the sums to strip times panels, or with `resume` adds that to them. */
+    void (*multiply)(const void *strip, int8_panels w, int64_t depth, const strip_sums *sums,
+                     bool resume);
+} dot_kernels;
+DOT_DECLARE(dot_kernels, dot_kernels);
+
+#endif

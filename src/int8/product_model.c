@@ -1,0 +1,103 @@
+/* The cost model of int8 products: which partitions to offer, and how long each would take. */
+#include "core/parallel.h"
+#include "int8/product.h"
+
+#include <math.h>
+
+/* Cycles for each byte that comes from beyond L2, where a prefetcher hides most of the wait. */
+#define STREAMED 0.06
+
+enum {
+    LONGEST_PART = 64 * STRIP_ROWS, /* rows; their lists take 18 KiB */
+    WIDEST_PART = 1024,             /* columns; a strip's sums take most of L1 */
+    MOST_TASKS_PER_THREAD = 16,     /* more are offered only where they must be */
+    MAX_SLOT_BYTES = 4 << 20,
+    TASK_CYCLES = 600,
+    STRIP_CYCLES = 80,
+    TILE_CYCLES = 25,
+    RUN_CYCLES = 10,
+};
+
+static double row_cycles(const machine *m, const int8_shape *s, int64_t cols) {
+    double far = (double)s->m * (double)s->k / s->x_reuse > (double)m->l2_bytes / 2 ? STREAMED : 0;
+    double staging = s->x_step == 1 && s->k >= 16 * s->runs ? 0.08 : 1.2;
+    return (double)s->k * (staging + 2 * far / s->x_reuse) + (double)s->runs * RUN_CYCLES +
+           ending_cycles(m, s->epilogue, s->contiguous_y, cols);
+}
+
+static double weight_cycles(const machine *m, const int8_shape *s, const int64_t *knob,
+                            double strips, int64_t cols) {
+    double bytes = (double)s->k * (double)cols, packing_cycles = s->w_is_dense ? 0.35 : 1.5;
+    /* The input and y pass through L2 too. */
+    double missed = fmin(fmax(bytes / (double)m->l2_bytes * 2 - 0.7, 0), 1);
+    double cycles = (strips - 1) * bytes * missed * STREAMED / 2;
+    switch ((weight_source)knob[INT8_WEIGHT_SOURCE]) {
+    case WEIGHTS_PACKED:
+        return cycles + bytes * STREAMED / (double)ceil_div(knob[INT8_ROW_PARTS], m->threads);
+    case WEIGHTS_EACH_TASK: return cycles + bytes * packing_cycles * (1 + 16.0 / (double)cols);
+    case WEIGHTS_EACH_STRIP: return strips * bytes * packing_cycles * 2;
+    }
+    return cycles;
+}
+
+static void offer_partition(const request *r, offers *to, const int8_shape *s, config c) {
+    const machine *m = r->machine;
+    const dot_kernels *k = SIMD_PICK(dot_kernels, m);
+    const int64_t *knob = c.knob;
+    int64_t rows = split_evenly(s->m, STRIP_ROWS, knob[INT8_ROW_PARTS], 0).count;
+    int64_t cols = split_evenly(s->n, k->width, knob[INT8_COL_PARTS], 0).count;
+    c.slot_bytes = int8_slot_bytes(m, (weight_source)knob[INT8_WEIGHT_SOURCE], rows, cols, s->k);
+    if (c.slot_bytes > MAX_SLOT_BYTES)
+        return;
+
+    double strips = (double)ceil_div(rows, STRIP_ROWS);
+    double tiles = (double)(ceil_div(cols, k->width) * ceil_div(s->k, k->stretch));
+    double vectors = (double)(max64(rows, 2) * ceil_div(cols, m->lanes));
+    double cycles = TASK_CYCLES + (double)cols + strips * (STRIP_CYCLES + tiles * TILE_CYCLES) +
+                    vectors * (double)ceil_div(s->k, QUAD) * k->cycles +
+                    (double)rows * row_cycles(m, s, cols) + weight_cycles(m, s, knob, strips, cols);
+
+    /* The first part is the largest; where there are many, the mean counts. */
+    int64_t parts = knob[INT8_ROW_PARTS] * knob[INT8_COL_PARTS];
+    double mean_share = (double)s->m * (double)s->n / (double)(rows * cols * parts);
+    double rounds = (double)ceil_div(parts * s->count, m->threads);
+    cycles *= m->threads == 1 ? mean_share : mean_share + (1 - mean_share) / rounds;
+    schedule(&c, m, parts * s->count, cycles);
+    offer(to, &c);
+}
+
+/* About twice as many parts, and a multiple of the threads where possible. Past `most`, 0. */
+static int64_t next_parts(int64_t parts, int64_t most, int threads) {
+    int64_t next = parts * 2 > threads ? round_up(parts * 2 - threads + 1, threads) : parts * 2;
+    return parts >= most ? 0 : min64(next, most);
+}
+
+static void offer_partitions(const request *r, offers *to, const int8_shape *s, config c) {
+    const machine *m = r->machine;
+    int64_t most_cols = ceil_div(s->n, SIMD_PICK(dot_kernels, m)->width);
+    int64_t most_rows = ceil_div(s->m, STRIP_ROWS), fewest_rows = ceil_div(s->m, LONGEST_PART);
+    int64_t enough = (int64_t)MOST_TASKS_PER_THREAD * m->threads;
+    bool is_last_resort = c.knob[INT8_WEIGHT_SOURCE] == WEIGHTS_EACH_STRIP;
+    for (int64_t cols = is_last_resort ? most_cols : ceil_div(s->n, WIDEST_PART); cols;
+         cols = next_parts(cols, most_cols, m->threads))
+        for (int64_t rows = fewest_rows; rows; rows = next_parts(rows, most_rows, m->threads)) {
+            c.knob[INT8_ROW_PARTS] = rows, c.knob[INT8_COL_PARTS] = cols;
+            offer_partition(r, to, s, c);
+            if (rows * cols * s->count >= enough)
+                break;
+        }
+}
+
+void int8_propose(const request *r, offers *to, const int8_shape *shape,
+                  const weight_layout *layout) {
+    if (shape->k == 0) {
+        offer_partitions(r, to, shape, (config){.format.variant = ANY_FORMAT});
+        return;
+    }
+    if (layout)
+        offer_partitions(r, to, shape, (config){.format.layout = layout});
+    if (layout && r->constant_weights)
+        return;
+    offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_TASK});
+    offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_STRIP});
+}

@@ -1,0 +1,284 @@
+/* sums[i][j] = sum over p of strip[i][p] * panel[p][j]
+ *
+ * A step broadcasts four bytes of each row, which are DOT_TERMS terms, and multiplies them by a row
+ * of the panel. Registers: STRIP_ROWS x VECTORS sums, VECTORS weights, an input and a product. */
+#include "int8/dot.h"
+#include "simd/integer.h"
+
+enum { VECTORS = REGISTERS >= 32 ? 4 : 2, WIDTH_OF_PANEL = VECTORS * LANES };
+enum { QUAD_BYTES = QUAD * WIDTH_OF_PANEL, STEP_BYTES = DOT_TERMS * WIDTH_OF_PANEL };
+
+/* The first strip reads the weights from afar, and they are fetched so many bytes ahead. */
+enum { PREFETCH_BYTES = 2048 };
+
+SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int64_t depth,
+                      uint32_t *to, int64_t stride, bool resume) {
+    vu sums[STRIP_ROWS][VECTORS];
+    UNROLLED_FOR (i, STRIP_ROWS)
+        UNROLLED_FOR (v, VECTORS)
+            if (i < rows && v < vectors)
+                sums[i][v] = resume ? vu_load(to + i * stride + v * LANES) : vu_set(0);
+    for (const int8_t *end = w + depth * WIDTH_OF_PANEL; w < end;) {
+        prefetch_floats((const void *)w, PREFETCH_BYTES, QUAD_BYTES / sizeof(float));
+        UNROLLED_FOR (step, QUAD / DOT_TERMS) {
+            vu weights[VECTORS];
+            UNROLLED_FOR (v, VECTORS)
+                if (v < vectors)
+                    weights[v] = dot_load(w + v * LANES * DOT_TERMS);
+            UNROLLED_FOR (i, STRIP_ROWS)
+                UNROLLED_FOR (v, VECTORS)
+                    if (i < rows && v < vectors)
+                        sums[i][v] =
+                            dot_add(sums[i][v], vu_set_from(x + i * STRIP_ROW_BYTES), weights[v]);
+            x += sizeof(uint32_t), w += STEP_BYTES;
+        }
+    }
+    UNROLLED_FOR (i, STRIP_ROWS)
+        UNROLLED_FOR (v, VECTORS)
+            if (i < rows && v < vectors)
+                vu_store(to + i * stride + v * LANES, sums[i][v]);
+}
+
+SIMD_INLINE void tiles(int rows, const void *strip, int8_panels w, int64_t depth, strip_sums sums,
+                       bool resume) {
+    for (int64_t j = 0; j < sums.cols; j += WIDTH_OF_PANEL, w.data += w.stride) {
+        int64_t vectors = min64((sums.cols - j + LANES - 1) / LANES, VECTORS);
+        UNROLLED_FOR (v, VECTORS)
+            if (vectors == v + 1)
+                tile(rows, v + 1, strip, w.data, depth, sums.data + j, sums.stride, resume);
+    }
+}
+
+static void multiply(const void *strip, int8_panels w, int64_t depth, const strip_sums *sums,
+                     bool resume) {
+    UNROLLED_FOR (i, STRIP_ROWS)
+        if (sums->rows == i + 1)
+            tiles(i + 1, strip, w, depth, *sums, resume);
+}
+
+/* Staging. */
+
+SIMD_INLINE dot_input staged(uint8_t byte) {
+    return (dot_input)(DOT_IS_SIGNED ? (int8_t)byte : byte);
+}
+
+/* `count` is a constant: 16, or where terms stay bytes, those of a vector. */
+SIMD_INLINE void stage_piece(dot_input *to, const uint8_t *from, int count, uint8_t flip) {
+    if (count > 16) {
+        vu_store(to, vu_load(from) ^ flip * 0x01010101U);
+        return;
+    }
+    bytes16 x;
+    memcpy(&x, from, sizeof x);
+    x ^= flip;
+    if (sizeof *to == 1)
+        memcpy(to, &x, sizeof x);
+    else
+        widen_16_bytes(to, x);
+}
+
+/* The last piece overlaps the one before it. */
+SIMD_INLINE void stage_pieces(dot_input *to, const uint8_t *from, int64_t count, int piece,
+                              uint8_t flip) {
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < count - piece; i += piece)
+        stage_piece(to + i, from + i, piece, flip);
+    stage_piece(to + count - piece, from + count - piece, piece, flip);
+}
+
+SIMD_INLINE void stage_run(dot_input *to, const uint8_t *from, int64_t step, int64_t count,
+                           uint8_t flip) {
+    if (step == 1 && sizeof *to == 1 && count >= VECTOR_BYTES)
+        stage_pieces(to, from, count, VECTOR_BYTES, flip);
+    else if (step == 1 && count >= 16)
+        stage_pieces(to, from, count, 16, flip);
+    else
+        for (int64_t i = 0; i < count; i++, from += step)
+            to[i] = staged(*from ^ flip);
+}
+
+/* A row of a strip, as a window's runs pass by; it takes only those within its stretch. */
+typedef struct cursor {
+    dot_input *row;
+    int64_t at, end; /* `at` is negative before the stretch */
+} cursor;
+
+/* The part of the next `count` terms that lies in the stretch. */
+SIMD_INLINE range advance(cursor *c, int64_t count) {
+    int64_t first = max64(c->at, 0);
+    c->at += count;
+    return (range){first, min64(c->at, c->end) - first};
+}
+
+SIMD_INLINE void put_padding(cursor *c, const int8_input *x, int64_t count) {
+    if (count == 0)
+        return;
+    range part = advance(c, count);
+    dot_input value = staged(x->padding ^ x->flip);
+    for (int64_t i = 0; i < part.count; i++)
+        c->row[part.first + i] = value;
+}
+
+SIMD_INLINE void put_run(cursor *c, const int8_input *x, int64_t offset, int64_t count) {
+    int64_t start = c->at;
+    range part = advance(c, count);
+    if (part.count > 0)
+        stage_run(c->row + part.first, x->data + (offset + (part.first - start) * x->step), x->step,
+                  part.count, x->flip);
+}
+
+SIMD_INLINE bool is_inside(const input_axis *a, int64_t row, int64_t tap) {
+    return (uint64_t)(a->origin[row] + tap * a->dilation) < (uint64_t)a->in;
+}
+
+/* In a channels-last image, the taps of a filter's row are one run. */
+SIMD_INLINE void put_filter_row(cursor *c, const int8_input *x, int64_t row, int64_t offset) {
+    const input_axis *a = &x->axis[WIDTH];
+    if (a->dilation == 1 && a->step == x->channels * x->step) {
+        int64_t first = clamp64(-a->origin[row], 0, a->taps);
+        int64_t end = clamp64(a->in - a->origin[row], first, a->taps);
+        put_padding(c, x, first * x->channels);
+        put_run(c, x, offset + first * a->step, (end - first) * x->channels);
+        put_padding(c, x, (a->taps - end) * x->channels);
+        return;
+    }
+    for (int64_t tap = 0; tap < a->taps; tap++)
+        if (is_inside(a, row, tap))
+            put_run(c, x, offset + tap * a->step, x->channels);
+        else
+            put_padding(c, x, x->channels);
+}
+
+SIMD_INLINE void stage_window(const int8_input *x, int64_t row, cursor c) {
+    const input_axis *deep = &x->axis[DEPTH], *high = &x->axis[HEIGHT];
+    for (int64_t d = 0; d < deep->taps; d++)
+        for (int64_t h = 0; h < high->taps && c.at < c.end; h++)
+            if (is_inside(deep, row, d) && is_inside(high, row, h))
+                put_filter_row(&c, x, row, x->at[row] + d * deep->step + h * high->step);
+            else
+                put_padding(&c, x, x->axis[WIDTH].taps * x->channels);
+}
+
+SIMD_INLINE dot_input *row_of(const void *strip, int64_t i) {
+    return (dot_input *)((char *)strip + i * STRIP_ROW_BYTES);
+}
+
+static void stage(const int8_input *given, range rows, range depth, void *strip) {
+    const int8_input x = *given; /* which stores of bytes cannot change */
+    for (int64_t i = 0; i < rows.count; i++) {
+        dot_input *to = row_of(strip, i);
+        if (x.has_window)
+            stage_window(&x, rows.first + i, (cursor){to, -depth.first, depth.count});
+        else
+            stage_run(to, x.data + x.at[rows.first + i] + depth.first * x.step, x.step, depth.count,
+                      x.flip);
+        memset(to + depth.count, 0, QUAD * sizeof *to);
+    }
+}
+
+static void sum_rows(const void *strip, int64_t rows, int64_t depth, uint32_t *totals) {
+    for (int64_t i = 0; i < rows; i++) {
+        const dot_input *row = row_of(strip, i);
+        int32_t total = 0;
+        for (int64_t p = 0; p < depth; p++)
+            total += row[p];
+        totals[i] += (uint32_t)total;
+    }
+}
+
+/* Packing, in blocks of LANES columns and LANES quads. */
+
+typedef struct block {
+    const uint8_t *data; /* of the first column */
+    int64_t cols, terms, filter_step;
+    int64_t offset[VECTOR_BYTES]; /* of each term */
+    bool is_run;                  /* the terms are all there, and contiguous */
+} block;
+
+static void list_terms(const int8_weights *w, int64_t first, block *b) {
+    int64_t channel = first % w->channels, tap = first / w->channels, start = 0;
+    b->is_run = b->terms == VECTOR_BYTES;
+    for (int64_t p = 0; p < b->terms; p++, channel++) {
+        if (channel == w->channels)
+            channel = 0, tap++;
+        if (tap > 0 && (p == 0 || channel == 0)) {
+            int64_t at[AXES];
+            unravel(tap, AXES, w->taps, at);
+            start = at[DEPTH] * w->tap_step[DEPTH] + at[HEIGHT] * w->tap_step[HEIGHT] +
+                    at[WIDTH] * w->tap_step[WIDTH];
+        }
+        b->offset[p] = start + channel * w->channel_step;
+        b->is_run &= b->offset[p] == b->offset[0] + p;
+    }
+}
+
+/* Lane j of quads[q] becomes terms 4 q to 4 q + 3 of column j, flipped, or zeros beyond the ends.
+ */
+SIMD_INLINE void load_block(const block *b, uint8_t flip, vu quads[LANES]) {
+    uint32_t flips = flip * 0x01010101U;
+    if (b->cols == LANES && b->is_run) {
+        vf columns[LANES];
+        UNROLLED_FOR (j, LANES)
+            columns[j] = (vf)(vu_load(b->data + j * b->filter_step + b->offset[0]) ^ flips);
+        vf_transpose(columns);
+        memcpy(quads, columns, sizeof columns);
+    } else if (b->cols == LANES && b->filter_step == 1 && b->terms % QUAD == 0) {
+        for (int64_t q = 0; q < b->terms / QUAD; q++) {
+            vu quad = vu_set(flips);
+            UNROLLED_FOR (t, QUAD)
+                quad ^= vu_load_bytes(b->data + b->offset[q * QUAD + t]) << 8 * t;
+            quads[q] = quad;
+        }
+    } else {
+        uint8_t bytes[LANES][LANES][QUAD] = {0};
+        for (int64_t j = 0; j < b->cols; j++)
+            for (int64_t p = 0; p < b->terms; p++)
+                bytes[p / QUAD][j][p % QUAD] = b->data[j * b->filter_step + b->offset[p]] ^ flip;
+        memcpy(quads, bytes, sizeof bytes);
+    }
+}
+
+/* Returns each lane's sum. */
+SIMD_INLINE vu store_quads(int8_t *to, const vu *quads, int64_t count) {
+    typedef uint16_t pairs __attribute__((vector_size(sizeof(vu) / 2)));
+    const vu ones = vu_set(sizeof(dot_input) == 1 ? 0x01010101 : 0x00010001);
+    vu total = vu_set(0);
+    for (int64_t q = 0; q < count; q++)
+        UNROLLED_FOR (step, QUAD / DOT_TERMS) {
+            pairs half = __builtin_convertvector(quads[q] >> 16 * step, pairs);
+            memcpy(to, sizeof(dot_input) == 1 ? (const void *)&quads[q] : &half, LANES * DOT_TERMS);
+            total = dot_add(total, ones, dot_load(to));
+            to += STEP_BYTES;
+        }
+    return total;
+}
+
+static void pack(const int8_weights *w, range depth, range cols, int8_panels to, uint32_t *totals) {
+    block b = {.filter_step = w->filter_step};
+    for (int64_t p = 0; p < depth.count; p += VECTOR_BYTES) {
+        b.terms = min64(depth.count - p, VECTOR_BYTES);
+        list_terms(w, depth.first + p, &b);
+        for (int64_t j = 0; j < cols.count; j += LANES) {
+            b.data = w->data + (cols.first + j) * w->filter_step;
+            b.cols = min64(cols.count - j, LANES);
+            vu quads[LANES];
+            load_block(&b, w->flip, quads);
+            int8_t *corner = to.data + j / WIDTH_OF_PANEL * to.stride + p * WIDTH_OF_PANEL +
+                             j % WIDTH_OF_PANEL * DOT_TERMS;
+            vu total = store_quads(corner, quads, (b.terms + QUAD - 1) / QUAD);
+            if (totals)
+                vu_store(totals + j, vu_load(totals + j) + total);
+        }
+    }
+}
+
+const dot_kernels SIMD_NAME(dot_kernels) = {
+    .width = WIDTH_OF_PANEL,
+    .stretch = STRETCH_BYTES / sizeof(dot_input),
+    .input = DOT_IS_SIGNED ? OPS_S8 : OPS_U8,
+    .cycles = DOT_CYCLES * QUAD / DOT_TERMS,
+    .stage = stage,
+    .sum_rows = sum_rows,
+    .pack = pack,
+    .multiply = multiply,
+};
