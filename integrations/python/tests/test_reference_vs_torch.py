@@ -5,18 +5,15 @@ call's tensors to the outputs that PyTorch computes from them.
 """
 
 import math
-import os
 
 import numpy as np
 import pytest
-from binding import Refused, run_reference
-
-if not os.environ.get("OPS_REQUIRE_TORCH"):
-    pytest.importorskip("torch")
 import torch
 import torch.nn.functional as F
+from draw import Draw
 
-torch.set_num_threads(1)
+import libops
+
 CASES = 300
 TOLERANCE = 1e-11
 OPERATORS = []
@@ -36,23 +33,6 @@ FUSED = {
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
 }
 ACTIVATION_KEYS = {"slope": SLOPE, "clamp_min": CLAMP_MIN, "clamp_max": CLAMP_MAX}
-
-
-class Draw:
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-
-    def int(self, low, high):
-        return int(self.rng.integers(low, high, endpoint=True))
-
-    def ints(self, count, low, high):
-        return [self.int(low, high) for _ in range(count)]
-
-    def pick(self, *choices):
-        return choices[self.int(0, len(choices) - 1)]
-
-    def flags(self, *names):
-        return {name: self.int(0, 1) for name in names}
 
 
 def operator(function):
@@ -370,6 +350,16 @@ def preprocess(d):
     return line, lambda t: {"y": (interpolate(t["x"].double()) / 255 - mean) / deviation}
 
 
+def run_reference(line, d):
+    """Runs a line on random data. Returns its tensors by name, before and after the call."""
+    after = {}
+    call = libops.Call.from_line(line, lambda each: after.setdefault(each.name, d.array_for(each)))
+    before = {name: array.copy() for name, array in after.items()}
+    with libops.options(reference=True):
+        call.run()
+    return before, after
+
+
 @pytest.mark.parametrize("draw_case", OPERATORS, ids=lambda function: function.__name__)
 def test_reference_agrees_with_torch(draw_case):
     refusals = []
@@ -377,8 +367,8 @@ def test_reference_agrees_with_torch(draw_case):
         d = Draw(seed)
         line, expected = draw_case(d)
         try:
-            before, after = run_reference(line, d.rng)
-        except Refused as error:  # such as a window that outgrew its input
+            before, after = run_reference(line, d)
+        except libops.InvalidArgumentError as error:  # such as a window that outgrew its input
             refusals.append(f"{line}: {error}")
             continue
         tensors = {name: torch.from_numpy(array) for name, array in before.items()}
