@@ -1,21 +1,11 @@
 """An installation, used from outside the tree."""
 
-import os
 import re
-import subprocess
+import shutil
 
 import pytest
 from run_bench import BENCH, ROOT
-
-EXAMPLE = ROOT / "examples" / "conv.c"
-PRINTS = "0 1 5 7\n"
-
-
-def run(*command, **environment):
-    environment = {**os.environ, **{name: str(value) for name, value in environment.items()}}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+from user import EXAMPLE, PRINTS, run
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +64,43 @@ def test_only_ops_symbols_are_exported(prefix, name, table):
 def test_the_installed_bench_finds_its_plugins_by_name(prefix):
     output = run(prefix / "bin/ops-bench", "--vs=cblas:libblas.so.3", "gemm m=4 n=4 k=4")
     assert "cblas:libblas.so.3 is" in output
+
+
+def test_the_installed_cblas_links_through_the_cmake_package(prefix, tmp_path):
+    (tmp_path / "user.c").write_text("""
+        void cblas_sgemv(int, int, int, int, float, float *, int, float *, int, float, float *,
+                         int);
+        int main(void) {
+            float a[] = {2, 3}, y;
+            cblas_sgemv(101, 111, 1, 2, 1, a, 2, a, 1, 0, &y, 1);
+            return y != 13;
+        }
+    """)
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.25)
+        project(user C)
+        find_package(ops REQUIRED)
+        add_executable(user user.c)
+        target_link_libraries(user ops::cblas)
+    """)
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    run(tmp_path / "build/user")
+
+
+@pytest.mark.parametrize("generator", ["TGZ", "DEB"])
+def test_cpacks_package_installs_and_runs_the_bench(generator, tmp_path):
+    if generator == "DEB" and not shutil.which("dpkg-shlibdeps"):
+        pytest.skip("needs Debian's tools")
+    run("cpack", "-G", generator, "-B", tmp_path, cwd=BENCH.parents[1])
+    (package,) = tmp_path.glob("libops*")
+    root = tmp_path / "root"
+    root.mkdir()
+    if generator == "DEB":
+        assert "libsleef" in run("dpkg-deb", "--field", package, "Depends")
+        run("dpkg-deb", "--extract", package, root)
+    else:
+        run("tar", "-xf", package, "-C", root)
+    (bench,) = root.glob("*/bin/ops-bench")
+    assert str(root) in run("ldd", bench)
+    assert "gemm." in run(bench, "--rounds=1", "gemm m=4 n=4 k=4")
