@@ -23,9 +23,15 @@ static inline ops_kind kind_of(const ops_case *c) {
     return ((const ops_args *)ops_case_args(c))->kind;
 }
 
-/* Whether it is a GEMM or a convolution. */
+/* Whether it is a convolution, or a gradient of one. */
+static inline bool is_convolution(const ops_case *c) {
+    return kind_of(c) == OPS_KIND_CONV || kind_of(c) == OPS_KIND_CONV_BACKWARD_DATA ||
+           kind_of(c) == OPS_KIND_CONV_BACKWARD_WEIGHTS;
+}
+
+/* Whether it is that, or a GEMM: a sum of products of its first two operands. */
 static inline bool is_product(const ops_case *c) {
-    return kind_of(c) == OPS_KIND_GEMM || kind_of(c) == OPS_KIND_CONV;
+    return kind_of(c) == OPS_KIND_GEMM || is_convolution(c);
 }
 
 static inline bool is_int8_product(const ops_case *c) {

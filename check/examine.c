@@ -69,6 +69,12 @@ static bool is_exact_on_integers(const evidence *e) {
                has_value(line, " beta=", halves) &&
                LARGEST_PRODUCT * (depth_of(e->before) + 1) < ldexp(1, bits - EPILOGUE_BITS);
     }
+    case OPS_KIND_CONV_BACKWARD_DATA:
+    case OPS_KIND_CONV_BACKWARD_WEIGHTS: { /* no sum has more terms than dy has elements */
+        const ops_tensor *dy = find_named(e->before, "dy")->tensor;
+        return !e->declared.winograd && !e->declared.input_bits && !e->declared.accumulator_bits &&
+               LARGEST_PRODUCT * (double)(ops_tensor_elements(dy) + 1) < ldexp(1, F32_BITS);
+    }
     case OPS_KIND_BINARY: return has_value(line, " fn=", "|add|sub|mul|min|max|");
     case OPS_KIND_REDUCE: return has_value(line, " fn=", "|sum|min|max|argmax|");
     default: return false; /* those that only move or select values have bounds of 0 anyway */
@@ -93,7 +99,10 @@ static const char *axis_name(const ops_case *c, int rank, int axis) {
     static const char *const image[] = {"column", "row", "plane"};
     int from_end = rank - 1 - axis;
     switch (kind_of(c)) {
+    case OPS_KIND_CONV_BACKWARD_WEIGHTS:
+        return axis == 0 ? "filter" : axis == 1 ? "channel" : image[from_end < 2 ? from_end : 2];
     case OPS_KIND_CONV:
+    case OPS_KIND_CONV_BACKWARD_DATA:
     case OPS_KIND_POOL:
     case OPS_KIND_BATCHNORM:
     case OPS_KIND_GROUPNORM:
@@ -204,7 +213,7 @@ static void guess_from_random(const evidence *e, const ops_verdict *declared, cl
                       (v.failed * 10 > v.checked || v.worst_share < 4);
     if (v.passed)
         APPEND(r->appears, "f32");
-    else if (kind_of(e->before) == OPS_KIND_CONV && e->declared.winograd && fits(e, winograd))
+    else if (is_convolution(e->before) && e->declared.winograd && fits(e, winograd))
         APPEND(r->appears, "f32, Winograd");
     else if (widespread && isfinite(v.worst_share)) {
         found->undecided = is_product(e->before) ? r : NULL;
@@ -221,7 +230,7 @@ static void guess_from_short(const evidence *e, const clues *found) {
                truncates ? ", truncated" : "");
     else if (truncates)
         APPEND(r->appears, "truncated sums");
-    else if (kind_of(e->before) == OPS_KIND_CONV && fits(e, (ops_numerics){.winograd = 1}))
+    else if (is_convolution(e->before) && fits(e, (ops_numerics){.winograd = 1}))
         APPEND(r->appears, "f32, Winograd");
     else
         APPEND(r->appears, "sums of about %.0f bits",

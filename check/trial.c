@@ -116,6 +116,7 @@ static void try_first_alone(const trial *t, const instance *before, const instan
     char line[OPS_LINE_SIZE];
     ops_case *single = NULL;
     if (!((const ops_args *)ops_case_args(t->model))->reproducible ||
+        kind_of(t->model) == OPS_KIND_CONV_BACKWARD_WEIGHTS || /* it sums over the batch */
         !ops_tensor_elements(ops_case_operand(t->model, 0)->tensor) ||
         !line_of_first(t->model, line) || ops_case_parse(line, &single) != OPS_OK)
         return;
