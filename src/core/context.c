@@ -112,6 +112,7 @@ ops_status ops_context_create(const ops_context_options *options, ops_context **
 void ops_context_destroy(ops_context *context) {
     if (!context)
         return;
+    ops_context_destroy(context->serial);
     close_delegate(context->delegate);
     forget_plans(context);
     ops_tuning_cache_destroy(context->tuning);

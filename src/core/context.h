@@ -52,6 +52,7 @@ struct ops_context {
     machine machine;
     buffer own_workspace, callers_workspace;
     struct plan_cache *plans;
+    ops_context *serial;       /* once needed: plans the pieces that one thread runs */
     struct delegate *delegate; /* null unless it is opened on a plugin */
     ops_tuning_cache *tuning;
     char model[96]; /* of a device with instruments, once it has been asked for */

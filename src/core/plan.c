@@ -47,7 +47,7 @@ static ops_status check_overlap(const call *c, const plan *p) {
     return OPS_OK;
 }
 
-static ops_status find_workspace(ops_context *context, size_t bytes, char **workspace) {
+ops_status find_workspace(ops_context *context, size_t bytes, char **workspace) {
     buffer given = context->callers_workspace;
     void *memory = given.memory;
     if (!memory)
@@ -76,21 +76,25 @@ static ops_status run_with_workspace(const call *c, const plan *p, launch *l) {
     return p->solver->run(l);
 }
 
-ops_status execute(ops_context *context, const call *c, const plan *p) {
-    if (p->nothing_to_do)
-        return OPS_OK;
-    launch l = launch_of(context, p);
-    l.call = c;
+ops_status bind_operands(const call *c, const plan *p, launch *l) {
+    l->call = c;
     const op_def *op = c->op;
     for (int i = 0, count = op->operand_count; i < count; i++) {
         const ops_tensor *tensor = *operand_slot(op, &c->args, i);
         if (!tensor)
             continue;
-        l.data[place_of(op, i)] = tensor->data;
+        l->data[place_of(op, i)] = tensor->data;
         if (!tensor->data || is_misaligned(tensor))
             TRY(check_data_pointer(c, i));
     }
-    TRY(check_overlap(c, p));
+    return check_overlap(c, p);
+}
+
+ops_status execute(ops_context *context, const call *c, const plan *p) {
+    if (p->nothing_to_do)
+        return OPS_OK;
+    launch l = launch_of(context, p);
+    TRY(bind_operands(c, p, &l));
     TRY(enter_device(context));
     ops_status status = p->workspace_bytes ? run_with_workspace(c, p, &l) : p->solver->run(&l);
     leave_device(context);

@@ -24,6 +24,12 @@ launch launch_of(ops_context *context, const plan *p);
 
 ops_status check_data_pointer(const call *c, int operand);
 
+/* Checks the call's data pointers, and gives them to a launch. */
+ops_status bind_operands(const call *c, const plan *p, launch *l);
+
+/* The caller's workspace if there is one, or else the context's own, aligned. */
+ops_status find_workspace(ops_context *context, size_t bytes, char **workspace);
+
 /* Checks the call's data pointers, finds it a workspace, and runs it. */
 ops_status execute(ops_context *context, const call *c, const plan *p);
 

@@ -8,8 +8,9 @@
 
 enum {
     MOST_ROWS = 2 * SKINNY_ROWS,
-    WIDEST_PART = 4096, /* its sums should stay in cache */
-    NARROWEST_PART = 64,
+    WIDEST_PART = 4096,  /* its sums should stay in cache */
+    NARROWEST_PART = 16, /* a cache line */
+    PANEL_VECTORS = 8,   /* that by_panels sums at once, however few are left */
 };
 
 static bool suits(const request *r, bool swap) {
@@ -46,6 +47,8 @@ static void offer_parts(const request *r, offers *to, config c) {
         parts = min64(wanted > 1 ? round_up(wanted, m->threads) : 1, most);
         int64_t cols = round_up(split_evenly(v.n, col_unit(m, &c), parts, 0).count, m->lanes);
         double arithmetic = (0.3 + (by_rows ? 0.7 : 0.5) * (double)v.m) / m->lanes;
+        if (c.format.layout)
+            arithmetic *= fmax(1, (double)(PANEL_VECTORS * m->lanes) / (double)cols / (double)v.m);
         double memory = far ? 0.04 * bytes * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
         double per_sum = c.format.layout || by_rows ? 1 : 6;
         c.knob[KNOB_COL_PARTS] = parts;
