@@ -127,6 +127,8 @@ static dnnl_status_t execute(const job *j, const void *args) {
         const ops_tensor *tensor = *(const ops_tensor *const *)((const char *)args + b->member);
         DNNL(dnnl_memory_set_data_handle(b->callers, tensor->data));
     }
+    if (j->beforehand)
+        j->beforehand(j, args);
     for (const step *s = j->steps; s < j->steps + j->step_count; s++)
         DNNL(dnnl_primitive_execute(s->primitive, j->stream, s->argument_count, s->arguments));
     DNNL(dnnl_stream_wait(j->stream));

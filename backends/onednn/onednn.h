@@ -51,6 +51,9 @@ typedef struct job {
     /* Optional: work in plain C after the steps, and the batch statistics that it reads. */
     void (*afterwards)(const struct job *j, const void *args);
     dnnl_memory_t statistics[2];
+    /* Optional: work in plain C before the steps, and the arguments that it writes. */
+    void (*beforehand)(const struct job *j, const void *args);
+    dnnl_memory_t converted[MAX_STEP_ARGUMENTS];
 } job;
 
 #define REFUSE(j, why) ((j)->refusal = (why), dnnl_unimplemented)
