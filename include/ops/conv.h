@@ -73,19 +73,6 @@ static inline ops_conv_args ops_conv_defaults(void) {
 
 OPS_API ops_status ops_conv(ops_context *context, const ops_conv_args *args);
 
-#define OPS_MAX_CHAIN 4
-
-/* Runs up to OPS_MAX_CHAIN convolutions, each of which has the y of the one before as its x. Only
- * the last y is a result: the others must have memory, but what they hold afterwards is
- * unspecified.
- *
- * Where those would overflow a CPU's caches, as in MobileNet's blocks of 1x1, depthwise and 1x1
- * layers, a few rows at a time go through all the layers. That takes 2-D channels-last images,
- * packed weights, no residual or beta before the last layer, and a last y that lies apart from the
- * first x. Otherwise, and while calls are logged, it is ops_conv() on each. */
-OPS_API ops_status ops_conv_chain(ops_context *context, const ops_conv_args *const *layers,
-                                  int count);
-
 /* Describes the y that a call needs, with x's type and layout and a null data pointer. args->y is
  * ignored. The message of a failure is ops_last_error(NULL). */
 OPS_API ops_status ops_conv_output(const ops_conv_args *args, ops_tensor *y);

@@ -1,5 +1,5 @@
 /* The public entry for chains of convolutions. */
-#include "conv/chain.h"
+#include "conv/strips.h"
 
 #include "core/plan_cache.h"
 

@@ -5,7 +5,7 @@
  * A task takes a band of y's rows and goes down it in steps. Each buffer holds the rows that the
  * next layer's window still needs, so only rows at the ends of a band are computed twice. A layer's
  * share of a step is an ordinary convolution, planned for one thread. */
-#include "conv/chain.h"
+#include "conv/strips.h"
 
 #include "act/epilogue.h"
 #include "core/parallel.h"

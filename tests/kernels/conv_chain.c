@@ -2,6 +2,8 @@
 #include "core/context.h"
 #include "tests/solvers.h"
 
+#include <ops/conv_chain.h>
+
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,8 +1,10 @@
 /* Convolutions that feed one another, and the CPU's way of running them strip by strip. */
-#ifndef OPS_CONV_CHAIN_H
-#define OPS_CONV_CHAIN_H
+#ifndef OPS_CONV_STRIPS_H
+#define OPS_CONV_STRIPS_H
 
 #include "core/plan.h"
+
+#include <ops/conv_chain.h>
 
 /* Calls that have been checked, each with its launch for the sake of the data pointers. */
 typedef struct chain {
