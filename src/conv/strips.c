@@ -190,14 +190,14 @@ static bool plan_tasks(job *j, config *c) {
     j->step = min64(ceil_div(STEP_PIXELS, y->shape[COLUMNS]), rows);
     while (j->step > 1 && size_buffers(j, j->step) > m->l2_bytes * 3 / 4)
         j->step--;
-    c->slot_bytes = size_buffers(j, j->step);
+    int64_t bytes = size_buffers(j, j->step);
     /* Two bands for each thread let a quick one help a slow one. */
     int64_t wanted = m->threads == 1 ? 1 : ceil_div(2 * (int64_t)m->threads, images);
     j->bands = clamp64(rows / max64(SHORTEST_BAND, j->step), 1, wanted);
     c->tasks = images * j->bands, c->workers = m->threads;
     /* The pieces' own slots lie on the stack, so these must not. */
-    c->slot_bytes = max64(c->slot_bytes, STACK_SLOT_BYTES + 1);
-    return c->slot_bytes <= 2 * m->l2_bytes && c->tasks >= m->threads &&
+    c->slot_bytes = max64(bytes, STACK_SLOT_BYTES + 1);
+    return bytes <= 2 * m->l2_bytes && c->tasks >= m->threads &&
            4 * c->tasks >= 3 * round_up(c->tasks, m->threads);
 }
 
