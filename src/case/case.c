@@ -1,6 +1,8 @@
 /* The case object. */
 #include "case/case.h"
 
+#include "core/packed.h"
+
 #include "core/context.h"
 
 #include <stdlib.h>
@@ -105,7 +107,7 @@ ops_status draft_from_args(const void *args, ops_case *draft) {
         if (!tensor)
             continue;
         draft->tensors[i] = *tensor;
-        if (c->packed && i == c->op->weights)
+        if (c->packed && is_packable(c->op, i))
             draft->tensors[i].data = NULL;
         draft->in_place[i] = may_be && is_in_place(c, i, find_operand(c->op, may_be));
         draft->offset[i] =

@@ -16,6 +16,7 @@ struct offers {
     void *state;
     int accepted;
     const char *objection; /* to the current solver's best rejected offer */
+    const config *preparation;
 };
 
 method method_of(const plan *p) {
@@ -29,7 +30,7 @@ void adopt_method(plan *p, const method *m) {
     p->workspace_bytes = m->workspace_bytes;
 }
 
-void offer(offers *to, const config *proposed) {
+static void take_offer(offers *to, const config *proposed) {
     const call *c = to->call;
     plan *p = to->plan;
     const weight_layout *layout = proposed->format.layout;
@@ -61,6 +62,27 @@ void offer(offers *to, const config *proposed) {
     to->visit(to->state, p, NULL);
 }
 
+void offer(offers *to, const config *proposed) {
+    const config *before = to->preparation;
+    if (!before) {
+        take_offer(to, proposed);
+    } else if (!proposed->format.layout) {
+        config whole = *proposed;
+        whole.format = before->format;
+        whole.seconds += before->seconds, whole.shared_bytes += before->shared_bytes;
+        if (before->numerics.input_bits)
+            whole.numerics = before->numerics;
+        take_offer(to, &whole);
+    }
+}
+
+void offer_prepared(offers *to, const config *preparation, const solver *inner,
+                    const request *rest) {
+    to->preparation = preparation;
+    inner->propose(rest, to);
+    to->preparation = NULL;
+}
+
 static ops_status check_packed_weights(const ops_context *context, const call *c) {
     const machine *here = &context->machine, *there = &c->packed->machine;
     if (here->device != there->device || here->device_index != there->device_index ||
@@ -76,7 +98,7 @@ void measure_operands(const call *c, plan *p) {
     p->occupied = p->written = 0;
     for (int i = 0; i < c->op->operand_count; i++) {
         const ops_tensor *tensor = operand_of(c, i);
-        bool callers = tensor && !(c->packed && i == c->op->weights);
+        bool callers = tensor && !(c->packed && is_packable(c->op, i));
         p->extent[i].before = 0;
         p->extent[i].bytes = callers ? ops_tensor_bytes(tensor, &p->extent[i].before) : 0;
         unsigned bit = p->extent[i].bytes ? 1U << i : 0;

@@ -7,20 +7,6 @@
 #include <assert.h>
 #include <string.h>
 
-static ops_status adopt_packed_weights(call *c) {
-    const op_def *op = c->op;
-    const ops_tensor **weights = operand_slot(op, &c->args, op->weights);
-    const ops_tensor *stored = &c->packed->weights;
-    const char *name = op->operands[op->weights].name;
-    if (c->packed->op != op)
-        return INVALID("packed holds the weights of a %s", c->packed->op->name);
-    if (*weights && ((*weights)->dtype != stored->dtype || !same_shape(stored, *weights)))
-        return INVALID("%s must be null or like the packed weights (%s, %s)", name,
-                       SHAPE_TEXT(stored), dtype_names[stored->dtype]);
-    *weights = stored;
-    return OPS_OK;
-}
-
 ops_status read_call(const void *args, call *c) {
     if (!args)
         return INVALID("args is null");
@@ -41,7 +27,7 @@ ops_status read_call_of(const op_def *op, const void *args, call *c) {
     size_t oldest = op->oldest_args_bytes ? op->oldest_args_bytes : op->args_bytes;
     TRY(blame(op->name, read_sized("args", args, oldest, &c->args, op->args_bytes)));
     c->packed = op->packed_offset ? *packed_slot(op, &c->args) : NULL;
-    return c->packed ? blame(op->name, adopt_packed_weights(c)) : OPS_OK;
+    return c->packed ? blame(op->name, adopt_packed(c, c->packed)) : OPS_OK;
 }
 
 ops_status analyze_call(const call *c, any_problem *problem) {

@@ -3,27 +3,69 @@
 
 #include "tune/tuner.h"
 
+ops_status adopt_packed(call *c, const ops_packed *packed) {
+    const op_def *op = c->op;
+    if (packed->op != op)
+        return INVALID("packed holds the weights of a %s", packed->op->name);
+    for (int i = 0; i < op->operand_count; i++) {
+        if (!is_packable(op, i))
+            continue;
+        const ops_tensor **given = operand_slot(op, &c->args, i), *stored = &packed->stored[i];
+        const char *name = op->operands[i].name;
+        if (*given && !stored->dtype)
+            return INVALID("%s must be null, as it was when the weights were packed", name);
+        if (*given && ((*given)->dtype != stored->dtype || !same_shape(stored, *given)))
+            return INVALID("%s must be null or like the packed weights (%s, %s)", name,
+                           SHAPE_TEXT(stored), dtype_names[stored->dtype]);
+        *given = stored->dtype ? stored : NULL;
+    }
+    *packed_slot(op, &c->args) = c->packed = packed;
+    return OPS_OK;
+}
+
+static bool is_copied(const call *c, const weight_layout *layout, int operand) {
+    return is_packable(c->op, operand) && operand_of(c, operand) &&
+           !(layout && (operand == c->op->weights || layout->holds_scales));
+}
+
+/* The memory holds what the layout makes, and then the plain copies, which begin at `starts`. */
+static size_t plan_memory(const machine *m, const call *c, const plan *p, size_t *starts) {
+    weight_format format = p->config.format;
+    const ops_tensor *w = operand_of(c, c->op->weights);
+    size_t bytes = format.layout ? format.layout->bytes(m, &p->problem, w, format.variant) : 0;
+    for (int i = 0; i < c->op->operand_count; i++)
+        if (is_copied(c, format.layout, i)) {
+            starts[i] = (size_t)round_up((int64_t)bytes, DEVICE_ALIGNMENT);
+            bytes = starts[i] + ops_tensor_bytes(operand_of(c, i), NULL);
+        }
+    return bytes;
+}
+
 static ops_status store_weights(ops_context *context, const call *c, const plan *p,
                                 ops_packed *packed) {
-    const ops_tensor *w = operand_of(c, c->op->weights);
     const weight_layout *layout = packed->format.layout;
-    size_t before = 0;
-    packed->bytes = layout
-                        ? layout->bytes(&context->machine, &p->problem, w, packed->format.variant)
-                        : ops_tensor_bytes(w, &before);
+    size_t starts[OPS_MAX_OPERANDS] = {0};
+    packed->bytes = plan_memory(&context->machine, c, p, starts);
     TRY(allocate(&packed->device_allocator, packed->bytes, &packed->memory));
-    packed->weights.data = (char *)packed->memory + before;
-    if (ops_tensor_elements(w) == 0)
-        return OPS_OK;
+    for (int i = 0; i < c->op->operand_count; i++) {
+        const ops_tensor *original = operand_of(c, i);
+        if (!original || !is_packable(c->op, i))
+            continue;
+        size_t before = 0,
+               bytes = is_copied(c, layout, i) ? ops_tensor_bytes(original, &before) : 0;
+        char *start = (char *)packed->memory + starts[i];
+        packed->stored[i] = *original;
+        packed->stored[i].data = start + before;
+        if (bytes)
+            TRY(context->device->copy(context, start, (char *)original->data - before, bytes));
+    }
 
-    if (layout) {
+    const ops_tensor *w = operand_of(c, c->op->weights);
+    if (layout && ops_tensor_elements(w) > 0) {
         config all_threads = {.workers = context->machine.threads};
         launch l = launch_of(context, p);
-        l.config = &all_threads;
+        l.config = &all_threads, l.call = c;
         TRY(layout->pack(&l, w, packed->format.variant, packed->memory));
-    } else {
-        TRY(context->device->copy(context, packed->memory, (char *)w->data - before,
-                                  packed->bytes));
     }
     /* Other streams may use the result, and the caller may free the original. */
     return context->device->synchronize ? context->device->synchronize(context) : OPS_OK;
@@ -36,7 +78,6 @@ ops_status pack_for_plan(ops_context *context, const call *c, const plan *p, ops
     ops_packed *packed = memory;
     *packed = (ops_packed){
         .op = op,
-        .weights = *operand_of(c, op->weights),
         .format = p->config.format,
         .arrangement = op->weight_arrangement ? op->weight_arrangement(&c->args) : 0,
         .machine = context->machine,
@@ -64,7 +105,9 @@ static ops_status pack(ops_context *context, const call *c, ops_packed **result)
     plan p = {0};
     TRY(context->delegate ? analyze_call(c, &p.problem)
                           : decide_plan(context, c, PLAN_TO_PACK, &p));
-    TRY(check_data_pointer(c, c->op->weights));
+    for (int i = 0; i < c->op->operand_count; i++)
+        if (is_packable(c->op, i) && operand_of(c, i))
+            TRY(check_data_pointer(c, i));
     return pack_for_plan(context, c, &p, result);
 }
 

@@ -67,7 +67,7 @@ static ops_status run_with_workspace(const call *c, const plan *p, launch *l) {
         weight_format format = p->config.format;
         config packing = {.workers = p->config.workers};
         launch pack = launch_of(l->context, p);
-        pack.config = &packing;
+        pack.config = &packing, pack.call = c;
         TRY(format.layout->pack(&pack, operand_of(c, c->op->weights), format.variant, workspace));
         l->data[place_of(c->op, c->op->weights)] = workspace;
     }

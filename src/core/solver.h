@@ -31,9 +31,10 @@ typedef struct launch launch;
 typedef struct weight_layout {
     const char *name;
     size_t (*bytes)(const machine *m, const void *problem, const ops_tensor *w, int variant);
-    /* The launch has the problem and the workers, but no operands and no workspace. */
+    /* The launch has the problem, the call and the workers, but no `data` and no workspace. */
     ops_status (*pack)(const launch *l, const ops_tensor *w, int variant, void *packed);
     double seconds_per_byte; /* of packed weights, on one worker */
+    bool holds_scales;       /* it stores the operands that go with the weights, too */
 } weight_layout;
 
 /* The variant, with no layout, of a configuration that reads no weights. */
@@ -77,6 +78,13 @@ typedef struct config {
  * or weight format. */
 typedef struct offers offers;
 void offer(offers *to, const config *proposed);
+
+/* For a solver that does some work and hands the rest to another: offers what `inner` proposes for
+ * the rest, with the format, numerics, seconds and shared bytes of that `preparation`. Those bytes
+ * are a multiple of DEVICE_ALIGNMENT. Configurations with a format of their own are dropped. */
+struct solver;
+void offer_prepared(offers *to, const config *preparation, const struct solver *inner,
+                    const request *rest);
 
 /* One run of a configuration. */
 struct launch {

@@ -57,7 +57,7 @@ void product_start(product *p, const launch *l, int64_t rows, int64_t cols, void
     p->a.at = take_from_slot(&p->slot, rows * 8);
     p->out.y.at = take_from_slot(&p->slot, rows * 8);
     p->out.residual.at = take_from_slot(&p->slot, rows * 8);
-    p->raw = NULL;
+    p->raw = NULL, p->unpack = NULL;
     p->resume = false, p->run_count = 0, p->depth = 0;
 }
 
@@ -72,7 +72,11 @@ static tile_block pack_b(const product *p, tile_block block, int64_t first, floa
     for (int i = 0; i < p->run_count; i++) {
         view from = view_from(p->b, p->runs[i].b_offset + first * p->b.col);
         panels part = {to + packed_rows * width, width, p->depth * width};
-        SIMD_PICK(copy_kernels, p->machine)->pack(part, from, p->runs[i].length, p->cols - first);
+        if (p->unpack)
+            p->unpack(p->unpack_state, part, (range){p->runs[i].b_offset, p->runs[i].length});
+        else
+            SIMD_PICK(copy_kernels, p->machine)
+                ->pack(part, from, p->runs[i].length, p->cols - first);
         runs[i] = (run){block.runs[i].a_offset, packed_rows * width, p->runs[i].length};
         packed_rows += p->runs[i].length;
     }

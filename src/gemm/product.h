@@ -42,6 +42,10 @@ typedef struct product {
     view b; /* packed: `row` is a panel's width, and `col` the distance between panels */
     output_block out;
     float *raw; /* if not null, it takes the bare sums, and `out` is not used */
+    /* Optional, with B_PACK_NOW: makes the panels for some rows of B, in place of a copy. Then `b`
+     * has no data, and a `row` of 1. */
+    void (*unpack)(const void *state, panels to, range depth);
+    const void *unpack_state;
 
     const machine *machine;
     const int64_t *knob;

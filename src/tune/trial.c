@@ -17,7 +17,7 @@ ops_status draft_for_tuning(const ops_context *context, const call *c, plan_purp
     draft->wants_packing |= purpose == PLAN_TO_PACK;
     for (int i = 0; i < c->op->operand_count; i++) {
         const ops_tensor *t = &draft->tensors[i];
-        bool packed = draft->wants_packing && i == c->op->weights;
+        bool packed = draft->wants_packing && is_packable(c->op, i);
         int bytes_past = alignment_class(&context->machine, t->data) % 16;
         draft->in_place[i] = false;
         draft->offset[i] = t->dtype && !packed ? bytes_past / dtypes[t->dtype].bytes : 0;
@@ -79,13 +79,13 @@ ops_status start_trial(trial *t, ops_context *context, const call *c, plan_purpo
     TRY(draft_for_tuning(context, c, purpose, &t->copy));
     TRY(check_size(t));
     for (int i = 0; i < c->op->operand_count; i++) {
-        if (c->packed && i == c->op->weights) /* they are the library's, and only read */
-            t->copy.tensors[i] = c->packed->weights;
+        if (c->packed && is_packable(c->op, i)) /* they are the library's, and only read */
+            t->copy.tensors[i] = c->packed->stored[i];
         else if (t->copy.tensors[i].dtype)
             TRY(make_operand(t, i));
+        if (purpose == PLAN_TO_PACK && is_packable(c->op, i))
+            t->plan.occupied &= ~(1U << i);
     }
-    if (purpose == PLAN_TO_PACK)
-        t->plan.occupied &= ~(1U << c->op->weights);
     return OPS_OK;
 }
 
@@ -107,9 +107,7 @@ static ops_status pack_weights(trial *t, call *c) {
         TRY(pack_for_plan(t->context, c, &t->plan, &t->packed[found]));
         t->packed_count++;
     }
-    *packed_slot(c->op, &c->args) = c->packed = t->packed[found];
-    *operand_slot(c->op, &c->args, c->op->weights) = &c->packed->weights;
-    return OPS_OK;
+    return adopt_packed(c, t->packed[found]);
 }
 
 /* The context's own workspace never shrinks, and the caller's is the caller's. */
