@@ -34,6 +34,8 @@ static dnnl_status_t adapt(job *j) {
     switch (args->kind) {
     case OPS_KIND_GEMM: return prepare_gemm(j);
     case OPS_KIND_CONV: return prepare_conv(j);
+    case OPS_KIND_CONV_BACKWARD_DATA: return prepare_conv_backward_data(j);
+    case OPS_KIND_CONV_BACKWARD_WEIGHTS: return prepare_conv_backward_weights(j);
     case OPS_KIND_POOL: return prepare_pool(j);
     case OPS_KIND_ACT: return prepare_act(j);
     case OPS_KIND_SOFTMAX: return prepare_softmax(j);
@@ -108,8 +110,9 @@ static ops_status prepare(ops_backend_session *session, const void *args, ops_ba
     dnnl_status_t status = adapt(j);
     if (status == dnnl_success) {
         const char *name = "";
-        dnnl_primitive_desc_query(j->steps[j->step_count - 1].description, dnnl_query_impl_info_str,
-                                  0, &name);
+        bool reorder_ends = ((const ops_args *)args)->kind == OPS_KIND_CONV_BACKWARD_WEIGHTS;
+        const step *named = &j->steps[reorder_ends ? 0 : j->step_count - 1];
+        dnnl_primitive_desc_query(named->description, dnnl_query_impl_info_str, 0, &name);
         snprintf(plan->algorithm, sizeof plan->algorithm, "%s", name);
         if (!j->blocked || strncmp(name, "ref", strlen("ref")) != 0)
             return OPS_OK;

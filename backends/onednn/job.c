@@ -128,7 +128,8 @@ dnnl_status_t bind_tensor(job *j, int argument, const ops_tensor *const *member,
             return REFUSE(j, "oneDNN wants a tensor in another layout");
         DNNL(bind_temporary(j, argument, &b.own));
         DNNL(reorder(j, b.callers, b.own));
-        if (argument != DNNL_ARG_DST)
+        if (argument != DNNL_ARG_DST && argument != DNNL_ARG_DIFF_SRC &&
+            argument != DNNL_ARG_DIFF_WEIGHTS)
             return dnnl_success;
     }
     j->bindings[j->binding_count++] = b;

@@ -102,8 +102,13 @@ eltwise eltwise_of(const ops_act_args *a);
     }
 dnnl_status_t append_activation(dnnl_post_ops_t ops, const ops_act_args *a);
 
+/* oneDNN's order is ([group,] output, input, taps...), for transposed convolutions too. */
+ops_tensor weights_view(const ops_conv_args *c);
+
 dnnl_status_t prepare_gemm(job *j);
 dnnl_status_t prepare_conv(job *j);
+dnnl_status_t prepare_conv_backward_data(job *j);
+dnnl_status_t prepare_conv_backward_weights(job *j);
 dnnl_status_t prepare_pool(job *j);
 dnnl_status_t prepare_act(job *j);
 dnnl_status_t prepare_softmax(job *j);

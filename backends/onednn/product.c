@@ -104,8 +104,7 @@ dnnl_status_t prepare_gemm(job *j) {
     return bind_terms(j, &e);
 }
 
-/* oneDNN's order is ([group,] output, input, taps...), for transposed convolutions too. */
-static ops_tensor weights_view(const ops_conv_args *c) {
+ops_tensor weights_view(const ops_conv_args *c) {
     ops_tensor w = with_rank(c->w, c->w->rank + 1);
     w.shape[0] = c->groups, w.shape[1] /= c->groups, w.strides[0] = w.shape[1] * w.strides[1];
     if (c->transposed) {

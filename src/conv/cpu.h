@@ -37,6 +37,14 @@ static inline int64_t input_span(const conv_axis *a, int64_t outputs) {
     return (outputs - 1) * a->stride + (a->taps - 1) * a->dilation + 1;
 }
 
+/* A transposed convolution is a plain one over spread pixels, with the filter flipped. */
+static inline conv_axis plain_axis(const conv_problem *p, int axis) {
+    conv_axis a = p->axis[axis];
+    if (p->transposed)
+        a.stride = 1, a.pad = (a.taps - 1) * a.dilation - a.pad;
+    return a;
+}
+
 /* Writes the offsets of a range of the box's pixels in a tensor with these strides. */
 void list_pixels(const pixel_box *box, range pixels, const image_strides *strides, int64_t *at);
 

@@ -28,14 +28,6 @@ static bool writes_y(const conv_problem *p) {
     return is_bias_and_clamp(p) && (y == OPS_F32 || y == x);
 }
 
-/* A transposed convolution is a plain one over spread pixels, with the filter flipped. */
-static conv_axis plain_axis(const conv_problem *p, int axis) {
-    conv_axis a = p->axis[axis];
-    if (p->transposed)
-        a.stride = 1, a.pad = (a.taps - 1) * a.dilation - a.pad;
-    return a;
-}
-
 static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *w,
                            int variant) {
     (void)w, (void)variant;

@@ -14,7 +14,7 @@ typedef struct overlap {
 
 static overlap overlap_along(const conv_problem *p, int axis, progression positions) {
     const conv_axis *a = &p->axis[axis];
-    if (p->transposed) {
+    if (p->transposed && a->stride > 1) {
         int64_t first = max64(ceil_div(positions.first, a->stride), 0);
         int64_t end = min64(ceil_div(positions.first + positions.count, a->stride), a->in);
         return (overlap){{first * a->stride - positions.first, a->stride, end - first},

@@ -54,9 +54,9 @@ static window window_for(const worker *w, const tile_run *r, int64_t depth_tap) 
     const int64_t counts[] = {1, w->g.tiling.height->points,
                               (r->count - 1) * width->outputs * width->stride + width->points};
     for (int axis = 0; axis < AXES; axis++) {
-        const conv_axis *a = &p->axis[axis];
-        win.axis[axis] = (progression){r->outputs.axis[axis].first * a->stride - a->pad,
-                                       a->dilation, counts[axis]};
+        conv_axis a = plain_axis(p, axis);
+        win.axis[axis] =
+            (progression){r->outputs.axis[axis].first * a.stride - a.pad, a.dilation, counts[axis]};
     }
     win.axis[DEPTH].first += depth_tap * p->axis[DEPTH].dilation;
     return win;

@@ -23,6 +23,10 @@ typedef struct winograd_kernels {
 } winograd_kernels;
 SIMD_DECLARE(winograd_kernels, winograd_kernels);
 
+static inline bool scheme_fits(const scheme *s, const conv_axis *a) {
+    return a->taps == s->taps && a->stride == s->stride && (a->stride == 1 || a->dilation == 1);
+}
+
 /* Transformed weights: [group][weight point][panel][depth tap][channel][filter of the panel]. */
 extern const weight_layout winograd_weights;
 

@@ -47,10 +47,6 @@ winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,
     return g;
 }
 
-static bool scheme_fits(const scheme *s, const conv_axis *a) {
-    return a->taps == s->taps && a->stride == s->stride && (a->stride == 1 || a->dilation == 1);
-}
-
 static bool tiling_fits(int index, const conv_problem *p) {
     return scheme_fits(tilings[index].height, &p->axis[HEIGHT]) &&
            scheme_fits(tilings[index].width, &p->axis[WIDTH]);
@@ -60,8 +56,11 @@ const char *winograd_refuse(const request *r) {
     const conv_problem *p = r->problem;
     if (r->math == OPS_MATH_STRICT || r->reproducible)
         return "strict and reproducible math rule it out";
-    if (p->transposed || p->empty_sum)
-        return "it takes no transposed convolution, and no empty sum";
+    if (p->empty_sum)
+        return "the sum is empty";
+    for (int axis = 0; axis < AXES; axis++)
+        if (p->transposed && p->axis[axis].stride > 1)
+            return "it takes a transposed convolution only with a stride of 1";
     if (p->channels < FEWEST_CHANNELS || p->filters < FEWEST_CHANNELS)
         return "a group has too few channels to pay for the transforms";
     for (int i = 0; i < TILINGS; i++)

@@ -33,6 +33,11 @@ static size_t packed_bytes(const machine *m, const void *problem, const ops_tens
            sizeof(float);
 }
 
+/* The offset in w of a tap of the plain convolution. */
+static int64_t plain_tap(const conv_problem *p, int axis, int64_t tap) {
+    return (p->transposed ? p->axis[axis].taps - 1 - tap : tap) * p->w.axis[axis];
+}
+
 /* Transforms a few channels of one depth tap. `from` and `to` are at the first of them. */
 static void transform_channels(const packing *job, view from, float *to, int64_t channels,
                                int64_t filters) {
@@ -40,8 +45,8 @@ static void transform_channels(const packing *job, view from, float *to, int64_t
     float taps[MAX_PLANE_TAPS * CHANNELS_AT_ONCE * MAX_TILE_VECTORS(32) * MAX_LANES];
     point_list plane = {taps, channels * job->width};
     for (int tap = 0; tap < job->plane_taps; tap++) {
-        int64_t offset = tap / p->axis[WIDTH].taps * p->w.axis[HEIGHT] +
-                         tap % p->axis[WIDTH].taps * p->w.axis[WIDTH];
+        int64_t offset = plain_tap(p, HEIGHT, tap / p->axis[WIDTH].taps) +
+                         plain_tap(p, WIDTH, tap % p->axis[WIDTH].taps);
         SIMD_PICK(copy_kernels, job->machine)
             ->pack((panels){taps + tap * plane.stride, job->width, 0}, view_from(from, offset),
                    channels, filters);
@@ -61,7 +66,7 @@ static void pack_panel(const void *state, int64_t task, void *slot) {
     float *to = job->packed + (group * job->weight_points * job->panels + panel) * job->panel_size;
     for (int64_t tap = 0; tap < p->axis[DEPTH].taps; tap++)
         for (int64_t c = 0; c < p->channels; c += CHANNELS_AT_ONCE)
-            transform_channels(job, view_from(from, tap * p->w.axis[DEPTH] + c * p->w.channel),
+            transform_channels(job, view_from(from, plain_tap(p, DEPTH, tap) + c * p->w.channel),
                                to + (tap * p->channels + c) * job->width,
                                min64(CHANNELS_AT_ONCE, p->channels - c),
                                min64(job->width, p->filters - first));
