@@ -141,7 +141,8 @@ bool set_suits(const ops_case *c, data_set set) {
     case OPS_KIND_BATCHNORM:
     case OPS_KIND_LAYERNORM:
     case OPS_KIND_GROUPNORM:
-    case OPS_KIND_ATTENTION: return set != SET_INTEGERS;
+    case OPS_KIND_ATTENTION:
+    case OPS_KIND_ATTENTION_BACKWARD: return set != SET_INTEGERS;
     default: return true;
     }
 }

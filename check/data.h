@@ -38,6 +38,10 @@ static inline bool is_int8_product(const ops_case *c) {
     return is_product(c) && is_integer_type(ops_case_operand(c, 0)->tensor->dtype);
 }
 
+static inline bool is_attention(const ops_case *c) {
+    return kind_of(c) == OPS_KIND_ATTENTION || kind_of(c) == OPS_KIND_ATTENTION_BACKWARD;
+}
+
 /* The operand with this name, or null. */
 const ops_operand *find_named(const ops_case *c, const char *name);
 

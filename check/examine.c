@@ -34,7 +34,7 @@ static int64_t samples_for(const evidence *e) {
     if (e->samples >= 0 || ops_case_flops(e->before) <= MOST_FLOPS)
         return e->samples > 0 ? e->samples : 0;
     double pieces = (double)output_elements(e->before);
-    if (kind_of(e->before) == OPS_KIND_ATTENTION) { /* a piece is a row */
+    if (is_attention(e->before)) { /* a piece is a row */
         const ops_tensor *q = ops_case_operand(e->before, 0)->tensor;
         pieces /= (double)q->shape[q->rank - 1];
     }
@@ -113,6 +113,7 @@ static const char *axis_name(const ops_case *c, int rank, int axis) {
                : axis == 1 ? "channel"
                            : image[from_end < 2 ? from_end : 2];
     case OPS_KIND_ATTENTION:
+    case OPS_KIND_ATTENTION_BACKWARD:
         return from_end < 2 ? matrix[from_end] : from_end == 2 ? "head" : "batch";
     default: return matrix[from_end < 2 ? from_end : 2];
     }

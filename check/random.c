@@ -59,6 +59,10 @@ static const struct {
         "{| kv_seq={1..400}} dim={{1..80}|32|64|128}{||| v_dim={1..80}}"
         "{| causal={1|bottom_right}}{|| mask={add|bool}}{||| key_lengths=1}{||| lse=1}"
         " layout={bhsd|bshd}" TYPE},
+    {2, "attention dir=bwd n={1..2} {heads={1..3}|heads={2..6..2} kv_heads={1|2}} seq={1..140}"
+        "{| kv_seq={1..200}} dim={{1..80}|8|16|64|128}{||| v_dim={1..80}}"
+        "{| causal={1|bottom_right}}{||| mask={add|add dmask=1|bool}}{||| key_lengths=1}"
+        "{|||| dlse=1}{||||| dq=0| dk=0| dv=0}{||| accumulate=1} layout={bhsd|bshd}" TYPE},
     {1, "rotary n={1..2} heads={1..5} seq={1..30} dim={2..130..2}{|| pairs={1..20}}"
         " interleaved={0|1} positions={0|1} layout={bhsd|bshd}" IN_PLACE TYPE},
     {1, "copy shape=" SHAPE " from={nchw|nhwc} to={nchw|nhwc} dtype=" ANY_TYPE
@@ -134,7 +138,7 @@ static bool accept(char line[OPS_LINE_SIZE], uint64_t *disturbing_seed) {
     ops_case *c;
     if (ops_case_parse(line, &c) != OPS_OK)
         return false;
-    double effort = kind_of(c) == OPS_KIND_ATTENTION ? ATTENTION_EFFORT : 1;
+    double effort = is_attention(c) ? ATTENTION_EFFORT : 1;
     bool small = effort * ops_case_flops(c) <= MOST_FLOPS && instance_bytes(c) <= MOST_BYTES;
     ops_case_format(c, line);
     if (disturbing_seed)

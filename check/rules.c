@@ -65,6 +65,10 @@ static const struct {
      "k=0 v=2*64,4*64", BOUNDED},
     {"keys past the length are never read", "attention heads=2 seq={1|17} kv_seq=80 dim=64 key_lengths=1" TYPES,
      "k=1*2112,nan*3008 v=1,2*2111,nan*3008 key_lengths=33", BOUNDED},
+    {"keys past the length are never read", "attention dir=bwd heads=1 seq=17 kv_seq=80 dim=64 key_lengths=1" TYPES,
+     "k=1*2112,nan*3008 v=1,2*2111,nan*3008 key_lengths=33", BOUNDED},
+    {"a fully masked row has no gradient", "attention dir=bwd heads=1 seq=2 dim=64 mask=add dmask=1" TYPES,
+     "mask=0,0,-inf,-inf lse=5,-inf", BOUNDED},
 
     {"a size-1 axis's stride is ignored", "gemm m=1 n=" WIDE " k=1 a.strides=999x-7", "a=2", EXACT},
     {"inputs may broadcast", "gemm m=" WIDE " n=@ k=3 a.strides=0x1", "a=1,2,3 b=1,2", EXACT},

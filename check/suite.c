@@ -30,6 +30,7 @@ static const struct {
     {"ViT", "preprocess in=300x400 out=224x224 mean0=0.485 deviation0=0.229"},
     {"Llama", "gemm m=4 n=512 k=4096 tb=1" TYPES},
     {"Llama", "attention heads=8 kv_heads=2 dim=128 {seq=128 causal=1|seq=1 kv_seq=2049}" TYPES},
+    {"Llama", "attention dir=bwd heads=2 kv_heads=1 seq=70 dim=128 causal=1" TYPES},
     {"Llama", "{rmsnorm shape=16x4096|rotary heads=8 seq=64 dim=128|gather shape=1000x256 indices=64|"
               "reduce fn={argmax|sum} shape=4x32000|softmax shape=2x32000}" TYPES},
     {"a million outputs", "gemm m=1024 n=1024 k=8"},
@@ -44,6 +45,8 @@ static const struct {
     {"tile edges", "{softmax|layernorm|rmsnorm|reduce fn=sum|reduce fn=max} shape=3x{1|7|8|9|31|33|1025}"},
     {"tile edges", "attention heads=1 seq={1|63|65} kv_seq={63|64|129} dim=64 causal={0|bottom_right}"
                    " dtype={f32|f16}"},
+    {"tile edges", "attention dir=bwd heads=1 seq={63|65} kv_seq={64|129} dim=8"
+                   " causal={0|bottom_right} dtype={f32|f16}"},
     {"tile edges", "copy shape=2x{7|8|33}x{7|17} to=nhwc y.dtype={f32|f16|s8}"},
     {"each function", "act fn={relu|clamp|leaky_relu|sigmoid|tanh|silu|hard_swish|gelu|gelu_tanh|prelu|"
                       "elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt} shape=3x1365" TYPES},
