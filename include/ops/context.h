@@ -46,8 +46,9 @@ typedef struct ops_context_options {
     int32_t threads;        /* 0: what OMP_NUM_THREADS, the affinity mask and the CPU quota allow */
     void *stream;           /* a cudaStream_t; null is the default stream */
     size_t workspace_limit; /* no call uses more workspace than this */
-    /* The best instruction set to use: "portable", "avx2", "avx512" or "neon". Null: what the
-     * environment variable OPS_ISA says, or else the best that the CPU has. */
+    /* The best instruction set to use: "portable", "avx2", "avx2_vnni", "avx512", "avx512_vnni",
+     * "neon" or "neon_dot". Null: what the environment variable OPS_ISA says, or else the best that
+     * the CPU has. */
     const char *isa;
     ops_parallel_for parallel_for; /* null: OpenMP */
     void *pool;
