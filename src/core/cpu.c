@@ -94,15 +94,26 @@ static void peak_task(const void *state, int64_t task, void *slot) {
     (void)sum;
 }
 
+static void int8_peak_task(const void *state, int64_t task, void *slot) {
+    (void)task, (void)slot;
+    volatile uint32_t sum = ((const int8_peak *)state)->dot_products(PEAK_STEPS, 0x01020304);
+    (void)sum;
+}
+
 ops_status cpu_measure_peak(ops_context *context, ops_dtype dtype, bool tf32, double *flops) {
     (void)tf32;
-    if (!ops_dtype_size(dtype) || !is_float(dtype) || dtype == OPS_F64)
-        return UNSUPPORTED("dtype (%s) must be f32, f16 or bf16", ops_dtype_name(dtype));
+    if (dtype != OPS_F32 && dtype != OPS_F16 && dtype != OPS_BF16 && !is_int8(dtype))
+        return UNSUPPORTED("dtype (%s) must be f32, f16, bf16, s8 or u8", ops_dtype_name(dtype));
     const machine *m = &context->machine;
     int64_t tasks = (int64_t)PEAK_TASKS_PER_THREAD * m->threads;
+    int terms = is_int8(dtype) ? SIMD_PICK(int8_peak, m)->terms : 1;
     double start = seconds_now();
-    run_on_all_threads(context, tasks, peak_task, (void *)SIMD_PICK(peak_kernels, m));
-    *flops = 2.0 * PEAK_STEPS * PEAK_CHAINS * m->lanes * (double)tasks / (seconds_now() - start);
+    if (is_int8(dtype))
+        run_on_all_threads(context, tasks, int8_peak_task, (void *)SIMD_PICK(int8_peak, m));
+    else
+        run_on_all_threads(context, tasks, peak_task, (void *)SIMD_PICK(peak_kernels, m));
+    *flops =
+        2.0 * PEAK_STEPS * PEAK_CHAINS * m->lanes * terms * (double)tasks / (seconds_now() - start);
     return OPS_OK;
 }
 

@@ -20,4 +20,11 @@ typedef struct peak_kernels {
 } peak_kernels;
 SIMD_DECLARE(peak_kernels, peak_kernels);
 
+typedef struct int8_peak {
+    /* The same with dot products of so many terms. */
+    uint32_t (*dot_products)(int64_t steps, uint32_t seed);
+    int terms;
+} int8_peak;
+DOT_DECLARE(int8_peak, int8_peak);
+
 #endif

@@ -25,15 +25,13 @@ static packing packing_of(const conv_problem *p, const ops_tensor *w) {
 
 static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *w,
                            int variant) {
-    (void)variant;
     packing all = packing_of(problem, w);
-    return packed_int8_bytes(m, &all);
+    return packed_int8_bytes(m, &all, variant);
 }
 
 static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *packed) {
-    (void)variant;
     packing all = packing_of(l->problem, w);
-    return pack_int8(l, &all, packed);
+    return pack_int8(l, &all, variant, packed);
 }
 
 static const weight_layout byte_panels = {"int8 panels", packed_bytes, pack,

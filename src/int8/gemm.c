@@ -26,15 +26,14 @@ static packing packing_of(const ops_tensor *b) {
 
 static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *b,
                            int variant) {
-    (void)problem, (void)variant;
+    (void)problem;
     packing all = packing_of(b);
-    return packed_int8_bytes(m, &all);
+    return packed_int8_bytes(m, &all, variant);
 }
 
 static ops_status pack(const launch *l, const ops_tensor *b, int variant, void *packed) {
-    (void)variant;
     packing all = packing_of(b);
-    return pack_int8(l, &all, packed);
+    return pack_int8(l, &all, variant, packed);
 }
 
 static const weight_layout byte_panels = {"int8 panels", packed_bytes, pack,

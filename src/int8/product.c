@@ -2,6 +2,7 @@
 
 #include "core/operator.h"
 #include "core/parallel.h"
+#include "int8/split.h"
 
 #include <string.h>
 
@@ -24,6 +25,7 @@ static int64_t matrix_bytes(const dot_kernels *k, int64_t depth, int64_t cols) {
 typedef struct packed_matrix {
     uint32_t *totals;
     int8_panels panels;
+    excess_lists *excesses; /* null unless the panels are split */
 } packed_matrix;
 
 static packed_matrix matrix_in(const dot_kernels *k, char *memory, int64_t depth, int64_t cols,
@@ -42,8 +44,13 @@ static int32_t shift_between(ops_dtype given, ops_dtype wanted) {
     return (int32_t)(dtypes[wanted].lowest - dtypes[given].lowest);
 }
 
-size_t packed_int8_bytes(const machine *m, const packing *all) {
-    return (size_t)(all->count * matrix_bytes(SIMD_PICK(dot_kernels, m), all->depth, all->cols));
+static int64_t stored_bytes(const machine *m, int64_t depth, int64_t cols, int variant) {
+    return matrix_bytes(SIMD_PICK(dot_kernels, m), depth, cols) +
+           (variant == SPLIT_WEIGHTS ? excess_bytes(m, depth, cols) : 0);
+}
+
+size_t packed_int8_bytes(const machine *m, const packing *all, int variant) {
+    return (size_t)(all->count * stored_bytes(m, all->depth, all->cols, variant));
 }
 
 /* A task of packing reads a few cache lines of each row of k x n weights. */
@@ -52,27 +59,52 @@ enum { PACKED_COLUMNS = 256 };
 typedef struct packing_job {
     const launch *launch;
     const packing *all;
+    int variant;
     char *packed;
 } packing_job;
 
-static void pack_columns(const void *state, int64_t task, void *slot) {
-    (void)slot;
-    const packing_job *job = state;
-    const packing *all = job->all;
-    const dot_kernels *k = SIMD_PICK(dot_kernels, job->launch->machine);
-    int64_t parts = ceil_div(all->cols, PACKED_COLUMNS), index = task / parts;
-    range cols = split_evenly(all->cols, k->width, parts, task % parts);
-    int8_weights w = all->matrix(job->launch->problem, all->tensor, index);
-    w.flip = flip_between(all->tensor->dtype, OPS_S8);
-    packed_matrix to = matrix_in(k, job->packed + index * matrix_bytes(k, all->depth, all->cols),
-                                 all->depth, all->cols, cols.first);
-    memset(to.totals, 0, (size_t)round_up(cols.count, k->width) * sizeof *to.totals);
-    k->pack(&w, (range){0, all->depth}, cols, to.panels, to.totals);
+static char *start_of_matrix(const packing_job *job, int64_t index) {
+    return job->packed + index * stored_bytes(job->launch->machine, job->all->depth, job->all->cols,
+                                              job->variant);
 }
 
-ops_status pack_int8(const launch *l, const packing *all, void *packed) {
-    parallel_run(l, all->count * ceil_div(all->cols, PACKED_COLUMNS), pack_columns,
-                 &(packing_job){l, all, packed});
+static int8_panels pack_columns(const packing_job *job, const dot_kernels *k, int64_t index,
+                                range cols) {
+    const packing *all = job->all;
+    int8_weights w = all->matrix(job->launch->problem, all->tensor, index);
+    w.flip = flip_between(all->tensor->dtype, OPS_S8);
+    packed_matrix to = matrix_in(k, start_of_matrix(job, index), all->depth, all->cols, cols.first);
+    memset(to.totals, 0, (size_t)round_up(cols.count, k->width) * sizeof *to.totals);
+    k->pack(&w, (range){0, all->depth}, cols, to.panels, to.totals);
+    return to.panels;
+}
+
+static void pack_whole(const void *state, int64_t task, void *slot) {
+    (void)slot;
+    const packing_job *job = state;
+    const dot_kernels *k = SIMD_PICK(dot_kernels, job->launch->machine);
+    int64_t parts = ceil_div(job->all->cols, PACKED_COLUMNS);
+    pack_columns(job, k, task / parts, split_evenly(job->all->cols, k->width, parts, task % parts));
+}
+
+static void pack_and_split(const void *state, int64_t index, void *slot) {
+    (void)slot;
+    const packing_job *job = state;
+    const machine *m = job->launch->machine;
+    int64_t depth = job->all->depth;
+    range cols = {0, job->all->cols};
+    int8_panels packed = pack_columns(job, SIMD_PICK(split_kernels, m), index, cols);
+    void *lists = start_of_matrix(job, index) + stored_bytes(m, depth, cols.count, WHOLE_WEIGHTS);
+    if (!split_weights(m, packed, depth, cols.count, lists))
+        pack_columns(job, SIMD_PICK(dot_kernels, m), index, cols);
+}
+
+ops_status pack_int8(const launch *l, const packing *all, int variant, void *packed) {
+    packing_job job = {l, all, variant, packed};
+    if (variant == SPLIT_WEIGHTS)
+        parallel_run(l, all->count, pack_and_split, &job);
+    else
+        parallel_run(l, all->count * ceil_div(all->cols, PACKED_COLUMNS), pack_whole, &job);
     return OPS_OK;
 }
 
@@ -127,16 +159,27 @@ static void describe_types(int8_product *p, const epilogue *e) {
     p->out.cols = p->cols.count;
 }
 
+/* Split weights bring their own kernels. */
+static packed_matrix find_packed_weights(int8_product *p) {
+    const machine *m = p->launch->machine;
+    int variant = p->launch->config->format.variant;
+    int64_t depth = p->out.depth;
+    char *own = (char *)p->launch->data[PRODUCT_W] +
+                p->matrix * stored_bytes(m, depth, p->all_cols, variant);
+    packed_matrix w = matrix_in(p->kernels, own, depth, p->all_cols, p->cols.first);
+    excess_lists *excesses = (void *)(own + stored_bytes(m, depth, p->all_cols, WHOLE_WEIGHTS));
+    if (variant == SPLIT_WEIGHTS && excesses->lists)
+        w.excesses = excesses, p->kernels = SIMD_PICK(split_kernels, m);
+    return w;
+}
+
 static packed_matrix find_weights(int8_product *p, weight_source source) {
     const dot_kernels *k = p->kernels;
     int64_t depth = p->out.depth;
     if (depth == 0)
         return (packed_matrix){0};
-    if (source == WEIGHTS_PACKED) {
-        char *all = p->launch->data[PRODUCT_W];
-        return matrix_in(k, all + p->matrix * matrix_bytes(k, depth, p->all_cols), depth,
-                         p->all_cols, p->cols.first);
-    }
+    if (source == WEIGHTS_PACKED)
+        return find_packed_weights(p);
     memset(p->slot, 0, (size_t)totals_bytes(k, p->cols.count));
     return matrix_in(k, p->slot, depth_in_slot(k, source, depth), p->cols.count, 0);
 }
@@ -163,6 +206,9 @@ static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
         if (needs_row_sums(&p->out))
             k->sum_rows(s->staged, s->sums.rows, depth.count, s->row_sums);
         k->multiply(s->staged, w.panels, depth.count, &s->sums, depth.first > 0);
+        if (w.excesses)
+            add_excesses(k, w.excesses, depth.first / k->stretch, p->cols.first, s->staged,
+                         &s->sums);
         if (source != WEIGHTS_EACH_STRIP)
             w.panels.data += panel_bytes(k, depth.count);
     }

@@ -15,6 +15,9 @@ typedef enum weight_source {
     WEIGHTS_EACH_STRIP, /* the slot holds only a stretch, so that it fits the stack at any depth */
 } weight_source;
 
+/* The variants of packed weights. Only constant ones are worth trying to split; see split.h. */
+enum { WHOLE_WEIGHTS, SPLIT_WEIGHTS };
+
 typedef struct int8_product {
     const launch *launch;
     const dot_kernels *kernels;
@@ -33,15 +36,16 @@ void int8_product_start(int8_product *p, const launch *l, int64_t m, int64_t n, 
                         void *slot);
 void int8_product_run(int8_product *p, const epilogue *e);
 
-/* Packed weights are `count` matrices of depth x cols, each as its columns' sums and its panels. */
+/* Packed weights are `count` matrices of depth x cols, each as its columns' sums, its panels, and
+ * in the split variant its excesses. */
 typedef struct packing {
     int64_t count, depth, cols;
     const ops_tensor *tensor;
     int8_weights (*matrix)(const void *problem, const ops_tensor *w, int64_t index);
 } packing;
 
-size_t packed_int8_bytes(const machine *m, const packing *all);
-ops_status pack_int8(const launch *l, const packing *all, void *packed);
+size_t packed_int8_bytes(const machine *m, const packing *all, int variant);
+ops_status pack_int8(const launch *l, const packing *all, int variant, void *packed);
 
 #define INT8_PACKING_SECONDS_PER_BYTE (0.3 / CPU_HERTZ)
 

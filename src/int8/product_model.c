@@ -1,6 +1,7 @@
 /* The cost model of int8 products: which partitions to offer, and how long each would take. */
 #include "core/parallel.h"
 #include "int8/product.h"
+#include "int8/split.h"
 
 #include <math.h>
 
@@ -94,8 +95,10 @@ void int8_propose(const request *r, offers *to, const int8_shape *shape,
         offer_partitions(r, to, shape, (config){.format.variant = ANY_FORMAT});
         return;
     }
+    bool splits = r->constant_weights && SIMD_PICK(split_kernels, r->machine)->width;
     if (layout)
-        offer_partitions(r, to, shape, (config){.format.layout = layout});
+        offer_partitions(r, to, shape,
+                         (config){.format = {layout, splits ? SPLIT_WEIGHTS : WHOLE_WEIGHTS}});
     if (layout && r->constant_weights)
         return;
     offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_TASK});

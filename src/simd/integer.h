@@ -13,6 +13,9 @@
  *   dot_add(sum, x, w)           adds each lane's products to it, exactly but modulo 2^32
  *   DOT_CYCLES                   the time that dot_add() takes on a typical core
  *
+ * A file that defines DOT_MAY_SATURATE first gets DOT_SATURATES where there is a quicker dot_add()
+ * whose sums of two neighbouring products saturate 16 bits.
+ *
  * A *.dot.c file is compiled for each instruction set as a *.simd.c file is, and again with
  * SIMD_DOT for each that extends another with byte dot products. */
 #ifndef OPS_SIMD_INTEGER_H

@@ -79,38 +79,64 @@ SIMD_INLINE void vf_store_bytes(uint8_t *to, const vf x[BYTE_VECTORS], uint8_t a
 
 #endif
 
-/* Keeps a sum in its register. GCC would otherwise regroup a tile's additions, and spill. */
-SIMD_INLINE vu pinned(vu sum) {
+/* The sums are updated in assembly, since GCC would regroup a tile's additions, move the sums from
+ * register to register, and spill them. */
+SIMD_INLINE vu add_to(vu sum, vi term) {
 #ifdef X86_REGISTER
-    __asm__("" : "+" X86_REGISTER(sum));
-#endif
+    __asm__ volatile("vpaddd %1, %0, %0" : "+" X86_REGISTER(sum) : X86_REGISTER(term));
     return sum;
+#else
+    return sum + (vu)term;
+#endif
 }
 
-#ifdef SIMD_DOT
+#if defined(SIMD_DOT) || defined(DOT_MAY_SATURATE)
 
 typedef uint8_t dot_input;
 enum { DOT_TERMS = 4, DOT_IS_SIGNED = 0 };
-#define DOT_CYCLES 0.55
 
 SIMD_INLINE vu dot_load(const int8_t *from) {
     return vu_load(from);
 }
 
+#endif
+
+#ifdef SIMD_DOT
+
+#define DOT_CYCLES 0.55
+
 SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
-#if defined(OPS_SIMD_AVX512_H)
-    return pinned((vu)X86(dpbusd_epi32)((vi)sum, (vi)x, (vi)w));
+#if defined(OPS_EMULATE_AVX512) && defined(OPS_SIMD_AVX512_H)
+    return (vu)simde_mm512_dpbusd_epi32((vi)sum, (vi)x, (vi)w);
 #elif defined(OPS_EMULATE_AVX512)
     return (vu)simde_mm256_dpbusd_epi32((vi)sum, (vi)x, (vi)w);
+#elif defined(OPS_SIMD_AVX512_H)
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+    return sum;
 #else
-    return pinned((vu)_mm256_dpbusd_avx_epi32((vi)sum, (vi)x, (vi)w));
+    __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w));
+    return sum;
+#endif
+}
+
+#elif defined(DOT_MAY_SATURATE)
+
+#define DOT_SATURATES
+#define DOT_CYCLES 1.1
+
+SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
+    vi pairs = X86(maddubs_epi16)((vi)x, (vi)w);
+#ifdef OPS_SIMD_AVX2_H /* a tile leaves no register for the ones */
+    static const vshorts ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(pairs) : "m"(ones));
+    return add_to(sum, pairs);
+#else
+    return add_to(sum, X86(madd_epi16)(pairs, X86(set1_epi16)(1)));
 #endif
 }
 
 #else
 
-/* vpmaddubsw would take bytes, but it saturates. This one takes any 16-bit factors. */
-#define DOT_TAKES_SHORTS
 typedef int16_t dot_input;
 enum { DOT_TERMS = 2, DOT_IS_SIGNED = 0 };
 #define DOT_CYCLES 0.7
@@ -122,7 +148,7 @@ SIMD_INLINE vu dot_load(const int8_t *from) {
 }
 
 SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
-    return pinned(sum + (vu)X86(madd_epi16)((vi)x, (vi)w));
+    return add_to(sum, X86(madd_epi16)((vi)x, (vi)w));
 }
 
 #endif

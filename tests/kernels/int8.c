@@ -41,6 +41,30 @@ CPU_TEST(deep_sums_are_exact) {
     check_case("conv c=7 k=5 in=18x19 kernel=18 pad=1 x_zero_point=1 layout=nchw" SUMS);
 }
 
+/* As in a trained layer, few weights are large. The inputs are all large, so that a pair of weights
+ * saturates 16 bits if it can. */
+CPU_TEST(a_few_large_weights_among_small_ones_are_exact) {
+    static const char *const lines[] = {
+        "gemm m=7 n=70 k=2501 packed=1", "gemm m=1 n=17 k=90 batch=3 packed=1",
+        "conv c=30 k=42 groups=2 in=4x4 kernel=3 pad=1 w_zero_point=1"};
+    for (int i = 0; i < LENGTH(lines); i++) {
+        workload w;
+        make_workload(&w, "%s" SUMS, lines[i]);
+        const ops_tensor *x = ops_case_operand(w.before.call, 0)->tensor;
+        const ops_tensor *weights = ops_case_operand(w.before.call, 1)->tensor;
+        for (int64_t at = 0; at < ops_tensor_elements(x); at++)
+            set_element(x, at, random_between(0, 1) ? 255 : random_between(200, 255));
+        for (int64_t at = 0; at < ops_tensor_elements(weights); at++)
+            set_element(weights, at,
+                        random_between(0, 150) ? random_between(-64, 64)
+                        : random_between(0, 1) ? 127
+                                               : -128);
+        MUST(workload_load(&w));
+        judge_each_solver(&w, true);
+        workload_destroy(&w);
+    }
+}
+
 CPU_TEST(the_deepest_sums_do_not_overflow) {
     check_values(PATTERNS({"a", VALUES(255)}, {"b", VALUES(-128)}),
                  PATTERNS({"y", VALUES(-255.0 * 128 * 65793)}), 0, "gemm m=1 n=2 k=65793" SUMS);

@@ -2,6 +2,9 @@
  *
  * A step broadcasts four bytes of each row, which are DOT_TERMS terms, and multiplies them by a row
  * of the panel. Registers: STRIP_ROWS x VECTORS sums, VECTORS weights, an input and a product. */
+#ifndef OPS_INT8_STRIP_KERNELS_H
+#define OPS_INT8_STRIP_KERNELS_H
+
 #include "int8/dot.h"
 #include "simd/integer.h"
 
@@ -11,6 +14,20 @@ enum { QUAD_BYTES = QUAD * WIDTH_OF_PANEL, STEP_BYTES = DOT_TERMS * WIDTH_OF_PAN
 /* The first strip reads the weights from afar, and they are fetched so many bytes ahead. */
 enum { PREFETCH_BYTES = 2048 };
 
+SIMD_INLINE void add_step(int rows, int vectors, const char *x, const int8_t *w,
+                          vu sums[STRIP_ROWS][VECTORS]) {
+    vu weights[VECTORS];
+    UNROLLED_FOR (v, VECTORS)
+        if (v < vectors)
+            weights[v] = dot_load(w + v * LANES * DOT_TERMS);
+    UNROLLED_FOR (i, STRIP_ROWS) {
+        vu input = vu_set_from(x + i * STRIP_ROW_BYTES);
+        UNROLLED_FOR (v, VECTORS)
+            if (i < rows && v < vectors)
+                sums[i][v] = dot_add(sums[i][v], input, weights[v]);
+    }
+}
+
 SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int64_t depth,
                       uint32_t *to, int64_t stride, bool resume) {
     vu sums[STRIP_ROWS][VECTORS];
@@ -18,20 +35,12 @@ SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int
         UNROLLED_FOR (v, VECTORS)
             if (i < rows && v < vectors)
                 sums[i][v] = resume ? vu_load(to + i * stride + v * LANES) : vu_set(0);
-    for (const int8_t *end = w + depth * WIDTH_OF_PANEL; w < end;) {
+    for (int64_t left = depth; left > 0;
+         left -= QUAD, x += QUAD * sizeof(dot_input), w += QUAD_BYTES) {
         prefetch_floats((const void *)w, PREFETCH_BYTES, QUAD_BYTES / sizeof(float));
-        UNROLLED_FOR (step, QUAD / DOT_TERMS) {
-            vu weights[VECTORS];
-            UNROLLED_FOR (v, VECTORS)
-                if (v < vectors)
-                    weights[v] = dot_load(w + v * LANES * DOT_TERMS);
-            UNROLLED_FOR (i, STRIP_ROWS)
-                UNROLLED_FOR (v, VECTORS)
-                    if (i < rows && v < vectors)
-                        sums[i][v] =
-                            dot_add(sums[i][v], vu_set_from(x + i * STRIP_ROW_BYTES), weights[v]);
-            x += sizeof(uint32_t), w += STEP_BYTES;
-        }
+        add_step(rows, vectors, x, w, sums);
+        if (sizeof(dot_input) > 1)
+            add_step(rows, vectors, x + sizeof(uint32_t), w + STEP_BYTES, sums);
     }
     UNROLLED_FOR (i, STRIP_ROWS)
         UNROLLED_FOR (v, VECTORS)
@@ -39,21 +48,38 @@ SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int
                 vu_store(to + i * stride + v * LANES, sums[i][v]);
 }
 
-SIMD_INLINE void tiles(int rows, const void *strip, int8_panels w, int64_t depth, strip_sums sums,
-                       bool resume) {
-    for (int64_t j = 0; j < sums.cols; j += WIDTH_OF_PANEL, w.data += w.stride) {
-        int64_t vectors = min64((sums.cols - j + LANES - 1) / LANES, VECTORS);
-        UNROLLED_FOR (v, VECTORS)
-            if (vectors == v + 1)
-                tile(rows, v + 1, strip, w.data, depth, sums.data + j, sums.stride, resume);
+/* Each shape is a function of its own, which keeps the registers of one from troubling another's.
+ */
+typedef void tile_function(const char *x, const int8_t *w, int64_t depth, uint32_t *to,
+                           int64_t stride, bool resume);
+
+#define DEFINE_TILE(rows, vectors)                                                                 \
+    static void tile_##rows##_##vectors(const char *x, const int8_t *w, int64_t depth,             \
+                                        uint32_t *to, int64_t stride, bool resume) {               \
+        if ((vectors) <= VECTORS)                                                                  \
+            tile(rows, vectors, x, w, depth, to, stride, resume);                                  \
     }
-}
+#define NAME_TILE(rows, vectors) tile_##rows##_##vectors,
+#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
+#define EACH_TILE(X)                                                                               \
+    EACH_WIDTH (X, 1)                                                                              \
+        EACH_WIDTH (X, 2)                                                                          \
+            EACH_WIDTH (X, 3)                                                                      \
+                EACH_WIDTH (X, 4)                                                                  \
+                    EACH_WIDTH (X, 5)                                                              \
+                        EACH_WIDTH (X, 6)
+enum { MOST_VECTORS = 4 };
+
+EACH_TILE(DEFINE_TILE)
 
 static void multiply(const void *strip, int8_panels w, int64_t depth, const strip_sums *sums,
                      bool resume) {
-    UNROLLED_FOR (i, STRIP_ROWS)
-        if (sums->rows == i + 1)
-            tiles(i + 1, strip, w, depth, *sums, resume);
+    static tile_function *const tiles[STRIP_ROWS * MOST_VECTORS] = {EACH_TILE(NAME_TILE)};
+    for (int64_t j = 0; j < sums->cols; j += WIDTH_OF_PANEL, w.data += w.stride) {
+        int64_t vectors = min64((sums->cols - j + LANES - 1) / LANES, VECTORS);
+        tiles[(sums->rows - 1) * MOST_VECTORS + vectors - 1](strip, w.data, depth, sums->data + j,
+                                                             sums->stride, resume);
+    }
 }
 
 /* Staging. */
@@ -272,13 +298,12 @@ static void pack(const int8_weights *w, range depth, range cols, int8_panels to,
     }
 }
 
-const dot_kernels SIMD_NAME(dot_kernels) = {
-    .width = WIDTH_OF_PANEL,
-    .stretch = STRETCH_BYTES / sizeof(dot_input),
-    .input = DOT_IS_SIGNED ? OPS_S8 : OPS_U8,
-    .cycles = DOT_CYCLES * QUAD / DOT_TERMS,
-    .stage = stage,
-    .sum_rows = sum_rows,
-    .pack = pack,
-    .multiply = multiply,
-};
+/* The table that the including file exports. */
+#define STRIP_KERNELS                                                                              \
+    {                                                                                              \
+        .width = WIDTH_OF_PANEL, .stretch = STRETCH_BYTES / sizeof(dot_input),                     \
+        .input = DOT_IS_SIGNED ? OPS_S8 : OPS_U8, .cycles = DOT_CYCLES * QUAD / DOT_TERMS,         \
+        .stage = stage, .sum_rows = sum_rows, .pack = pack, .multiply = multiply                   \
+    }
+
+#endif

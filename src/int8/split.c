@@ -1,0 +1,101 @@
+#include "int8/split.h"
+
+#include "core/parallel.h"
+
+/* 255 times as much still fits 16 bits. */
+enum { LARGEST_PAIR = 128 };
+
+/* An excess takes about the time that splitting saves on three vectors of quads. */
+enum { VECTORS_PER_EXCESS = 4 };
+
+static int64_t count_lists(const dot_kernels *k, int64_t depth, int64_t cols) {
+    return ceil_div(depth, k->stretch) * ceil_div(cols, k->width);
+}
+
+static int64_t most_excesses(const machine *m, int64_t depth, int64_t cols) {
+    return min64(ceil_div(depth, QUAD) * ceil_div(cols, m->lanes) / VECTORS_PER_EXCESS, UINT32_MAX);
+}
+
+int64_t excess_bytes(const machine *m, int64_t depth, int64_t cols) {
+    int64_t lists = count_lists(SIMD_PICK(split_kernels, m), depth, cols);
+    return slot_part((int64_t)sizeof(excess_lists) + (lists + 1) * (int64_t)sizeof(uint32_t) +
+                     most_excesses(m, depth, cols) * (int64_t)sizeof(excess));
+}
+
+static excess *excesses_of(const excess_lists *all) {
+    return (excess *)(all->first + all->lists + 1);
+}
+
+static int excess_of(const int8_t *pair) {
+    int sum = pair[0] + pair[1];
+    return sum > LARGEST_PAIR ? sum - LARGEST_PAIR : sum < -LARGEST_PAIR ? sum + LARGEST_PAIR : 0;
+}
+
+/* A stretch of a panel. */
+typedef struct piece {
+    int8_t *data;
+    int64_t quads, cols;
+} piece;
+
+static piece piece_of(const dot_kernels *k, int8_panels w, int64_t depth, int64_t cols,
+                      int64_t list) {
+    int64_t panels = ceil_div(cols, k->width), panel = list % panels;
+    int64_t first = list / panels * k->stretch;
+    return (piece){w.data + panel * w.stride + first * k->width,
+                   ceil_div(min64(depth - first, k->stretch), QUAD),
+                   min64(cols - panel * k->width, k->width)};
+}
+
+/* Counts a piece's excesses, and unless `to` is null moves them there. */
+static int64_t take_excesses(piece p, int width, excess *to) {
+    int64_t count = 0;
+    for (int64_t quad = 0; quad < p.quads; quad++, p.data += (int64_t)QUAD * width) {
+        int found = 0;
+        for (int64_t i = 0; i < p.cols * QUAD; i += 2)
+            found += excess_of(p.data + i) != 0;
+        count += found;
+        for (int64_t i = 0; to && found && i < p.cols * QUAD; i += 2) {
+            int weight = excess_of(p.data + i);
+            if (weight)
+                *to++ = (excess){(uint16_t)(quad * QUAD + i % QUAD), (uint8_t)(i / QUAD),
+                                 (int8_t)weight};
+            p.data[i] = (int8_t)(p.data[i] - weight);
+        }
+    }
+    return count;
+}
+
+bool split_weights(const machine *m, int8_panels w, int64_t depth, int64_t cols, excess_lists *to) {
+    const dot_kernels *k = SIMD_PICK(split_kernels, m);
+    int64_t lists = count_lists(k, depth, cols), total = 0;
+    *to = (excess_lists){ceil_div(cols, k->width), 0};
+    to->first[0] = 0;
+    for (int64_t list = 0; list < lists; list++) {
+        total += take_excesses(piece_of(k, w, depth, cols, list), k->width, NULL);
+        if (total > most_excesses(m, depth, cols))
+            return false;
+        to->first[list + 1] = (uint32_t)total;
+    }
+    to->lists = lists;
+    for (int64_t list = 0; list < lists; list++)
+        if (to->first[list + 1] > to->first[list])
+            take_excesses(piece_of(k, w, depth, cols, list), k->width,
+                          excesses_of(to) + to->first[list]);
+    return true;
+}
+
+void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t stretch, int64_t col,
+                  const uint8_t *strip, const strip_sums *sums) {
+    const uint32_t *first = all->first + stretch * all->panels + col / k->width;
+    const excess *list = excesses_of(all);
+    const strip_sums s = *sums;
+    for (int64_t j = 0; j < s.cols; j += k->width, first++)
+        for (const excess *next = list + first[0], *end = list + first[1]; next < end; next++) {
+            const excess e = *next;
+#pragma GCC unroll 8
+            for (int64_t i = 0; i < STRIP_ROWS; i++)
+                if (i < s.rows)
+                    s.data[i * s.stride + j + e.column] +=
+                        (uint32_t)(strip[i * STRIP_ROW_BYTES + e.term] * e.weight);
+        }
+}
