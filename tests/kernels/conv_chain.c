@@ -79,7 +79,7 @@ static const char *const chains[][OPS_MAX_CHAIN] = {
      "k=17 groups=17 kernel=5 pad=1 pad_after=2 stride=2", "k=9 kernel=1 beta=1"},
     {"n=3 c=3 in=61x40 k=16 kernel=3 stride=2 pad=1 act=relu",
      "k=16 groups=16 kernel=3 pad=2 dilation=2", "k=8 kernel=1 act=clamp", "k=5 kernel=2"},
-    {"c=40 in=90x13 k=40 groups=40 kernel=3 pad=1 dtype=bf16", "k=9 kernel=1 dtype=bf16"},
+    {"n=3 c=40 in=90x13 k=40 groups=40 kernel=3 pad=1 dtype=bf16", "k=9 kernel=1 dtype=bf16"},
 };
 
 TEST(strips_give_what_whole_layers_do) {
