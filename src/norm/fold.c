@@ -54,7 +54,8 @@ static ops_status check_overlap(const ops_tensor *const *tensors) {
             return INVALID("%s is an output, so its elements must differ", names[out]);
         for (int t = 0; t < out; t++) {
             const ops_tensor *other = tensors[t];
-            bool in_place = other && t == out - NEW_W && other->data == output->data &&
+            bool may_be = out == NEW_W ? t == OLD_W : t == OLD_BIAS || t == SHIFT;
+            bool in_place = other && may_be && other->data == output->data &&
                             other->dtype == output->dtype && same_layout(other, output);
             if (other && !in_place && tensors_overlap(output, other))
                 return INVALID("%s is an output, so it must not overlap %s", names[out], names[t]);

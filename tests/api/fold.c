@@ -33,6 +33,20 @@ TEST(a_folded_convolution_gives_the_same) {
     check_fold("bias=1 groups=2 transposed=1", "1x6x7x7");
 }
 
+TEST(the_bias_may_replace_the_shift) {
+    float weight = 3, shift = 1, mean = 2, variance = 0.25F;
+    ops_tensor w = ops_tensor_nchw(OPS_F32, &weight, 1, 1, 1, 1);
+    ops_tensor bias = ops_tensor_vector(OPS_F32, &shift, 1);
+    ops_tensor means = ops_tensor_vector(OPS_F32, &mean, 1);
+    ops_tensor variances = ops_tensor_vector(OPS_F32, &variance, 1);
+    ops_conv_args conv = ops_conv_defaults();
+    ops_batchnorm_args norm = ops_batchnorm_defaults();
+    conv.w = &w, norm.shift = &bias, norm.running_mean = &means, norm.running_var = &variances;
+    norm.epsilon = 0;
+    assert_int_equal(ops_fold_batchnorm(&conv, &norm, &w, &bias), OPS_OK);
+    assert_true(weight == 6 && shift == -3);
+}
+
 TEST(a_refused_fold_writes_nothing) {
     float weights[] = {1, 2}, biases[] = {3, 4}, statistics[] = {5, 6, 7};
     ops_tensor w = ops_tensor_nchw(OPS_F32, weights, 2, 1, 1, 1),
