@@ -27,8 +27,11 @@ typedef struct contender {
 } contender;
 
 bool arena_open(arena *a, const options *o) {
+    ops_context_options host = ops_context_defaults();
+    host.threads = o->context.threads, host.tune = OPS_TUNE_OFF;
     *a = (arena){.options = o};
     if (!succeeded(NULL, ops_context_create(&o->context, &a->context)) || !timer_open(a->context) ||
+        !succeeded(NULL, ops_context_create(&host, &a->host)) ||
         !succeeded(a->context, ops_set_solver(a->context, o->solver)))
         return false;
     for (int i = 0; i < o->peer_count; i++)
@@ -45,6 +48,7 @@ void arena_close(arena *a) {
     tuning_close(a);
     for (int i = 0; i < a->peer_count; i++)
         plugin_close(&a->peers[i]);
+    ops_context_destroy(a->host);
     ops_context_destroy(a->context);
 }
 
@@ -106,10 +110,10 @@ static bool judge_affordably(workload *w, ops_judge_options judging, ops_verdict
            workload_judge(w, &judging, verdict);
 }
 
-static bool verify(contender *c, double *error) {
+static bool verify(const arena *a, contender *c, double *error) {
     workload *w = c->work;
     ops_judge_options judging = ops_judge_defaults();
-    judging.numerics = c->plan.numerics;
+    judging.numerics = c->plan.numerics, judging.context = a->host;
     if (!workload_reset(w) || !call_once(c))
         return false;
     if (c->peer && c->peer->backend.fetch &&
@@ -139,7 +143,7 @@ static void enter(arena *a, workload *w, int index, contender *c, case_result *r
     r->name = index ? a->peers[index - 1].name : "ops";
     r->is_companion = index > a->options->peer_count;
     outcome o = prepare(c, index ? &untuned_choice : &result->choice);
-    if (o == OUTCOME_TIMED && !(verify(c, &r->error) && timer_calibrate(&c->timer)))
+    if (o == OUTCOME_TIMED && !(verify(a, c, &r->error) && timer_calibrate(&c->timer)))
         o = OUTCOME_WRONG;
     conclude(c, r, o);
 }
@@ -245,7 +249,7 @@ bool race(arena *a, gbench_state *rounds, case_result *result) {
     result->choice = ops_choice_defaults();
     bool fine = succeeded(NULL, ops_case_parse(result->listed->line, &model)) &&
                 workload_create(&w, a->context, model, PLACE_ON_DEVICE) &&
-                workload_fill(&w, DATA_RANDOM, 1) && race_workload(a, rounds, &w, result);
+                workload_fill(&w, DATA_MODEST, 1) && race_workload(a, rounds, &w, result);
     workload_destroy(&w);
     ops_case_destroy(model);
     return fine;

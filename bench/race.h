@@ -10,6 +10,7 @@
 typedef struct arena {
     const options *options;
     ops_context *context;
+    ops_context *host;                /* whose threads share the judging */
     ops_context *untuned;             /* with --tune: the last companion, which is no plugin */
     plugin peers[MAX_CONTENDERS - 1]; /* then their companions */
     int peer_count;                   /* with the companions */

@@ -46,9 +46,9 @@ static bool run_once(void *w) {
     return succeeded(((workload *)w)->context, workload_run(w));
 }
 
-static bool is_right(workload *w, const ops_choice *choice) {
+static bool is_right(const arena *a, workload *w, const ops_choice *choice) {
     ops_judge_options judging = ops_judge_defaults();
-    judging.numerics = choice->numerics;
+    judging.numerics = choice->numerics, judging.context = a->host;
     judging.samples = SAMPLES;
     ops_verdict verdict;
     return workload_reset(w) && run_once(w) && workload_judge(w, &judging, &verdict) &&
@@ -61,7 +61,7 @@ static bool take_turn(const arena *a, workload *w, entry *e, int round) {
     if (!succeeded(w->context, ops_set_solver(w->context, e->choice.configuration)) ||
         !workload_pack(w))
         return false;
-    e->wrong = round == 0 && !is_right(w, &e->choice);
+    e->wrong = round == 0 && !is_right(a, w, &e->choice);
     bool fine = e->wrong || (timer_calibrate(&t) && timer_turn(&t, &e->seconds[round]));
     timer_release(&t);
     return fine;
@@ -90,7 +90,7 @@ int survey_solvers(arena *a, const listed_case *listed) {
     workload w = {0};
     bool fine = succeeded(NULL, ops_case_parse(listed->line, &model)) &&
                 workload_create(&w, a->context, model, PLACE_ON_DEVICE) &&
-                workload_fill(&w, DATA_RANDOM, 1) &&
+                workload_fill(&w, DATA_MODEST, 1) &&
                 succeeded(a->context, ops_list_solvers(a->context, ops_case_args(w.live.call),
                                                        ops_case_wants_packing(model), collect, s));
     for (int round = 0; round < a->options->rounds; round++)

@@ -33,14 +33,14 @@ static void make_pattern(const trial *t, int operand, void *pattern) {
     if (c->op->refine_operand)
         c->op->refine_operand(&c->args, operand, &typical);
     const double golden = 0.6180339887498949;
-    for (int i = 0; i < PATTERN_LENGTH; i++) {
+    for (int i = 0; i < PATTERN_LENGTH * (is_4_bits(dtype) ? 2 : 1); i++) {
         double place = fmod(golden * (i + 1) * (i + 1 + operand), 1);
         ops_element_set(dtype, pattern, i, typical.low + (typical.high - typical.low) * place);
     }
 }
 
 static ops_status fill_operand(const trial *t, int operand, char *start, size_t bytes) {
-    uint64_t pattern[PATTERN_LENGTH];
+    uint64_t pattern[PATTERN_LENGTH] = {0};
     make_pattern(t, operand, pattern);
     size_t period = PATTERN_LENGTH * ops_dtype_size(t->copy.tensors[operand].dtype);
     TRY(ops_memcpy(t->context, start, pattern, period < bytes ? period : bytes));
