@@ -123,6 +123,7 @@ const op_def attention_backward_op = {
     .refine_operand = refine_operand,
     .flops = flops,
     .cpu = &attention_backward_cpu_solvers,
+    .cuda = IF_CUDA(&attention_backward_cuda_solvers),
     .reference = &attention_backward_reference,
     .syntax = &attention_backward_syntax,
 };

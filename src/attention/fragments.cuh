@@ -19,6 +19,11 @@ DEVICE int lane_id() {
     return threadIdx.x % WARP;
 }
 
+/* Tells the compiler that a whole warp has one value. */
+DEVICE int uniform(int value) {
+    return __shfl_sync(WHOLE_WARP, value, 0);
+}
+
 DEVICE constexpr int half_of(int i) {
     return i / 2 % 2;
 }
@@ -90,7 +95,8 @@ struct running_softmax {
     }
 
     DEVICE float2 statistic(int half) const {
-        return {largest[half] * LN_2, total[half]};
+        /* The lowest exponent also stands for the scores that are too low to have one. */
+        return {largest[half] == -FLT_MAX ? -FLT_MAX : largest[half] * LN_2, total[half]};
     }
 };
 
@@ -99,6 +105,47 @@ template <typename T, int N>
 DEVICE void pack_weights(uint32_t (&packed)[N / 8][4], const float (&weights)[N]) {
     UNROLLED_FOR (i, N / 2)
         packed[i / 4][i % 4] = pack_pair<T>(weights[2 * i], weights[2 * i + 1]);
+}
+
+/* The offset of a row's 16-byte chunk in a matrix of so many rows. */
+template <int ROWS>
+DEVICE uint32_t chunk_place(int row, int chunk) {
+    return chunk / 8 * ROWS * PANEL_ROW + swizzled(row, chunk % 8);
+}
+
+/* How far a wgmma descriptor moves for some steps along the rows of such a matrix. */
+DEVICE constexpr int along_rows(int steps, int rows) {
+    return (steps / (PANEL / STEP) * rows * PANEL_ROW + steps % (PANEL / STEP) * STEP * 2) / 16;
+}
+
+/* With mma.sync: scores += (the 16 rows of `a` from `first_row` on) . b^T */
+template <typename T, int WIDTH, int A_ROWS, int N>
+DEVICE void add_scores(float (&scores)[N], uint32_t a, int first_row, uint32_t b) {
+    int lane = lane_id();
+    UNROLLED_FOR (step, WIDTH / STEP) {
+        uint32_t left[4], right[4];
+        load_matrices(left, a + chunk_place<A_ROWS>(first_row + lane % 16, 2 * step + lane / 16));
+        UNROLLED_FOR (j, 2 * N / STEP) {
+            load_matrices(right, b + chunk_place<2 * N>(j * STEP + lane % 8 + lane / 16 * 8,
+                                                        2 * step + lane / 8 % 2));
+            mma<T>((float(&)[4])scores[8 * j], left, right[0], right[1]);
+            mma<T>((float(&)[4])scores[8 * j + 4], left, right[2], right[3]);
+        }
+    }
+}
+
+/* With mma.sync: sums += weights . b */
+template <typename T, int N, int STEPS>
+DEVICE void add_weighted_rows(float (&sums)[N], const uint32_t (&weights)[STEPS][4], uint32_t b) {
+    int lane = lane_id();
+    UNROLLED_FOR (step, STEPS)
+        UNROLLED_FOR (j, 2 * N / STEP) {
+            uint32_t right[4];
+            load_matrices_transposed(
+                right, b + chunk_place<STEPS * STEP>(step * STEP + lane % 16, 2 * j + lane / 16));
+            mma<T>((float(&)[4])sums[8 * j], weights[step], right[0], right[1]);
+            mma<T>((float(&)[4])sums[8 * j + 4], weights[step], right[2], right[3]);
+        }
 }
 
 /* Stores y and lse for the first `rows` of a warp's queries, which query_of(row) names. y passes

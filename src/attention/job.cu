@@ -81,7 +81,7 @@ const solver_list attention_cuda_solvers = {check_types, solvers};
 attention_job bind_attention(const launch *l) {
     const attention_problem *p = (const attention_problem *)l->problem;
     attention_job job = {*p, {}, p->kv_heads, p->group_heads, (int)l->config->knob[KNOB_SPLITS]};
-    std::copy_n(l->data, ATTENTION_OPERANDS, job.data);
+    std::copy_n(l->data, ATTENTION_BACKWARD_OPERANDS, job.data);
     if (job.splits > 1) {
         job.statistics = (float2 *)l->shared;
         job.sums = (float *)((char *)l->shared + statistics_bytes(p, job.splits));
@@ -132,19 +132,22 @@ ops_status merge_stretches(const launch *l, const attention_job &job) {
 }
 
 const char *refuse_tensor_cores(const request *r) {
-    const int64_t CHUNK = 8, WIDEST = 256, LONGEST = 1 << 30;
+    const int64_t CHUNK = 8, WIDEST = 256;
     const attention_problem *p = (const attention_problem *)r->problem;
     if (p->layout[ATTENTION_Q].dtype == OPS_F32 || p->strict)
         return "it needs f16 or bf16, and default math";
     if (p->dim % CHUNK || p->v_dim % CHUNK || max64(p->dim, p->v_dim) > WIDEST || !p->dim ||
         !p->v_dim)
         return "dim and v_dim must be multiples of 8, from 8 to 256";
-    if (p->group_rows > LONGEST || p->kv_seq > LONGEST)
+    if (p->group_rows > LONGEST_SEQUENCE || p->kv_seq > LONGEST_SEQUENCE)
         return "a sequence must have at most 2^30 tokens";
-    for (int operand : {ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_Y}) {
+    for (int operand : {ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_Y, ATTENTION_DY,
+                        ATTENTION_DQ, ATTENTION_DK, ATTENTION_DV}) {
         const head_layout &t = p->layout[operand];
-        if (t.col != 1 || (t.batch | t.head | t.token) % CHUNK || r->alignment[operand] < 16)
-            return "the rows of q, k, v and y must be contiguous and aligned to 16 bytes";
+        if (t.dtype &&
+            (t.col != 1 || (t.batch | t.head | t.token) % CHUNK || r->alignment[operand] < 16))
+            return "the rows of q, k, v, y and any gradients must be contiguous and aligned to 16 "
+                   "bytes";
     }
     return nullptr;
 }

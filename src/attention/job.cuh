@@ -19,6 +19,9 @@ extern const solver attention_cuda_wgmma, attention_cuda_mma, attention_cuda_gen
 
 enum { KNOB_SPLITS };
 
+/* The tensor-core kernels count rows and keys in an int. */
+constexpr int LONGEST_SEQUENCE = 1 << 30;
+
 /* One row of a group. */
 struct query {
     int64_t batch, head, token;
@@ -26,7 +29,7 @@ struct query {
 
 struct attention_job {
     attention_problem p;
-    void *data[ATTENTION_OPERANDS];
+    void *data[ATTENTION_BACKWARD_OPERANDS];
     radix kv_heads, group_heads;
     int splits;
     /* For each row of each group, and then each stretch: the largest score with the total of

@@ -39,10 +39,6 @@ struct attender {
     int64_t group;
     int first_row, warp_row;
 
-    template <int TILE_ROWS>
-    static DEVICE uint32_t place(int row, int chunk) {
-        return chunk / 8 * TILE_ROWS * PANEL_ROW + swizzled(row, chunk % 8);
-    }
     DEVICE query query_at(int row) const {
         return job.query_at(group, min(first_row + row, (int)job.p.group_rows - 1));
     }
@@ -54,7 +50,7 @@ struct attender {
         int chunk = threadIdx.x % CHUNKS, bytes = chunk * CHUNK < job.p.dim ? 16 : 0;
 #pragma unroll 1
         for (int row = threadIdx.x / CHUNKS; row < ROWS; row += ROWS_AT_ONCE)
-            copy_async(tiles + place<ROWS>(row, chunk),
+            copy_async(tiles + chunk_place<ROWS>(row, chunk),
                        job.row<T>(ATTENTION_Q, query_at(row)) + (bytes ? chunk * CHUNK : 0), bytes);
     }
 
@@ -69,7 +65,7 @@ struct attender {
             UNROLLED_FOR (i, KEYS / ROWS_AT_ONCE) {
                 int row = i * ROWS_AT_ONCE;
                 uint32_t to =
-                    tile + row / 8 * 8 * PANEL_ROW + place<KEYS>(row % 8 + own_row, chunk);
+                    tile + row / 8 * 8 * PANEL_ROW + chunk_place<KEYS>(row % 8 + own_row, chunk);
                 WARPS == 1 ? copy_async_once(to, from, bytes) : copy_async(to, from, bytes);
                 from += step;
             }
@@ -78,7 +74,8 @@ struct attender {
 #pragma unroll 1
         for (int row = own_row; row < KEYS; row += ROWS_AT_ONCE, from += step) {
             bool inside = first + row < end;
-            copy_async(tile + place<KEYS>(row, chunk), inside ? from : start, inside ? bytes : 0);
+            copy_async(tile + chunk_place<KEYS>(row, chunk), inside ? from : start,
+                       inside ? bytes : 0);
         }
     }
 
@@ -93,34 +90,6 @@ struct attender {
         commit_copies();
     }
 
-    DEVICE void score(float (&scores)[KEYS / 2], uint32_t k) const {
-        int lane = lane_id();
-        UNROLLED_FOR (step, WIDTH / STEP) {
-            uint32_t a[4], b[4];
-            load_matrices(a, tiles + place<ROWS>(warp_row + lane % 16, 2 * step + lane / 16));
-            UNROLLED_FOR (j, KEYS / STEP) {
-                load_matrices(b, k + place<KEYS>(j * STEP + lane % 8 + lane / 16 * 8,
-                                                 2 * step + lane / 8 % 2));
-                mma<T>((float(&)[4])scores[8 * j], a, b[0], b[1]);
-                mma<T>((float(&)[4])scores[8 * j + 4], a, b[2], b[3]);
-            }
-        }
-    }
-
-    DEVICE void add_values(float (&sums)[WIDTH / 2], const float (&weights)[KEYS / 2],
-                           uint32_t v) const {
-        int lane = lane_id();
-        uint32_t a[KEYS / STEP][4], b[4];
-        pack_weights<T>(a, weights);
-        UNROLLED_FOR (step, KEYS / STEP)
-            UNROLLED_FOR (j, WIDTH / STEP) {
-                load_matrices_transposed(
-                    b, v + place<KEYS>(step * STEP + lane % 16, 2 * j + lane / 16));
-                mma<T>((float(&)[4])sums[8 * j], a[step], b[0], b[1]);
-                mma<T>((float(&)[4])sums[8 * j + 4], a[step], b[2], b[3]);
-            }
-    }
-
     /* Makes scores exponents of two. A finite mask stays finite. */
     DEVICE void scale_and_mask(float (&scores)[KEYS / 2], const int (&limits)[2],
                                int first_key) const {
@@ -131,10 +100,8 @@ struct attender {
             int key = first_key + lane_column() + column_of(i);
             bool masked = job.data[ATTENTION_MASK] && key < limits[half_of(i)];
             float added = masked ? job.mask_at(starts[half_of(i)], key) : 0;
-            float exponent = fmaf(scores[i], job.p.scale, added) * LOG2_E;
-            scores[i] = added == -INFINITY                 ? added
-                        : exponent < -FLT_MAX && added < 0 ? -FLT_MAX
-                                                           : exponent;
+            float score = added == -INFINITY ? added : fmaf(scores[i], job.p.scale, added);
+            scores[i] = isfinite(score) ? fmaxf(score * LOG2_E, -FLT_MAX) : score;
         }
     }
 
@@ -187,14 +154,16 @@ __global__ void __launch_bounds__(WARPS *WARP)
         await_copies<1>();
         __syncthreads();
         float scores[self::KEYS / 2] = {};
-        a.score(scores, a.k_tile(stage));
+        add_scores<T, WIDTH, self::ROWS>(scores, a.tiles, a.warp_row, a.k_tile(stage));
         if (prescales)
             a.scale_and_mask(scores, limits, key);
         if (key + self::KEYS > seen_by_all)
             hide_keys(scores, limits, key);
         softmax.weigh(scores, prescales ? 1 : job.p.scale * LOG2_E);
         softmax.rescale(sums);
-        a.add_values(sums, scores, a.k_tile(stage) + self::KV_BYTES);
+        uint32_t weights[self::KEYS / STEP][4];
+        pack_weights<T>(weights, scores);
+        add_weighted_rows<T>(sums, weights, a.k_tile(stage) + self::KV_BYTES);
         __syncthreads();
     }
     await_copies<0>();

@@ -132,7 +132,6 @@ DEVICE void load_tiles(const attention_job &job, const work_list &work, const te
 template <typename T, typename Pipeline>
 struct team {
     static constexpr int WIDTH = Pipeline::WIDTH, KEYS = Pipeline::KEYS, TEAMS = Pipeline::TEAMS;
-    static constexpr int PANEL_STEPS = PANEL / STEP;
 
     Pipeline &pipe;
     int index;
@@ -144,11 +143,6 @@ struct team {
     }
     DEVICE void pass_turn() const {
         signal_threads(FIRST_TURN + (index + 1 == TEAMS ? 0 : index + 1), 2 * WARPGROUP);
-    }
-
-    /* How far a descriptor moves for one step along the rows of a tile. */
-    static DEVICE constexpr int along_rows(int step, int rows) {
-        return (step / PANEL_STEPS * rows * PANEL_ROW + step % PANEL_STEPS * STEP * 2) / 16;
     }
 
     DEVICE void start_scores() {
@@ -251,8 +245,7 @@ __global__ void __launch_bounds__((Pipeline::TEAMS + 1) * WARPGROUP, 1)
     await_earlier_kernels();
     admit_next_kernel();
 
-    /* The shuffle tells the compiler that a whole warp has one value. */
-    int warpgroup = __shfl_sync(WHOLE_WARP, threadIdx.x / WARPGROUP, 0);
+    int warpgroup = uniform(threadIdx.x / WARPGROUP);
     if (warpgroup == 0) {
         shrink_registers<TEAMS == 2 ? 40 : 32>();
         if (threadIdx.x == 0)
@@ -317,7 +310,7 @@ work_list work_of(const attention_problem *p, const config &c) {
 
 double seconds_of(const request *r, const config &c) {
     /* Cycles for one team: a key's element, a key's softmax beyond that, and a tile's two ends. */
-    const double per_element = 0.07, per_key[] = {2.2, 1.4}, per_tile = 1200;
+    const double per_element = 0.07, per_key[] = {2.9, 1.4}, per_tile = 1200;
     const attention_problem *p = (const attention_problem *)r->problem;
     work_list work = work_of(p, c);
     int width = padded_width(p), teams = (int)c.knob[KNOB_TEAMS];

@@ -8,6 +8,8 @@ typedef struct job {
     const ops_attention_backward_args *args;
     ops_attention_args forward;
     ref_sink *sink;
+    ops_numerics numerics; /* of the sums */
+    bool heads_wait;       /* each head's part of dk and dv may be rounded to q's type */
 } job;
 
 /* The pieces of each kind. */
@@ -70,7 +72,7 @@ static bounded surprise_of(const job *j, const query *q, int64_t key) {
         sum += own - mean;
         magnitude += fabs(own) + fabs(mean);
     }
-    return (bounded){sum, ref_sum_bound(&j->sink->numerics, magnitude, v_dim + 1)};
+    return (bounded){sum, ref_sum_bound(&j->numerics, magnitude, v_dim + 1)};
 }
 
 static bounded score_gradient(const job *j, const query *q, int64_t key, bounded weight) {
@@ -80,13 +82,25 @@ static bounded score_gradient(const job *j, const query *q, int64_t key, bounded
                                 2 * F32_ROUNDOFF * fabs(value)};
 }
 
-/* A factor of the last products may be rounded to q's type, and leave its range at either end. */
-static bounded shortened(const job *j, bounded x) {
-    const dtype_facts *type = &dtypes[j->args->q->dtype];
-    double size = fabs(x.value) + x.bound, rounding = ldexp(1, -type->significant_bits);
-    double underflow = size > 0 ? fmax(ldexp(rounding, type->min_exponent), FLT_MIN) : 0;
-    return (bounded){x.value,
-                     size <= type->highest ? x.bound + size * rounding + underflow : INFINITY};
+static double type_roundoff(const job *j) {
+    return ldexp(1, -dtypes[j->args->q->dtype].significant_bits);
+}
+
+static double type_underflow(const job *j) {
+    return fmax(ldexp(type_roundoff(j), dtypes[j->args->q->dtype].min_exponent), FLT_MIN);
+}
+
+/* A factor of the last products may be rounded to q's type, and leave its range at either end. That
+ * may come before or after it is multiplied by `scale`. */
+static bounded shortened(const job *j, bounded x, double scale) {
+    double size = fabs(x.value) + x.bound;
+    double underflow = size > 0 && scale != 0 ? type_underflow(j) / fmin(fabs(scale), 1) : 0;
+    bool fits = size * fmax(fabs(scale), 1) <= dtypes[j->args->q->dtype].highest;
+    return (bounded){x.value, fits ? x.bound + size * type_roundoff(j) + underflow : INFINITY};
+}
+
+static bounded short_score_gradient(const job *j, const query *q, int64_t key, bounded weight) {
+    return shortened(j, score_gradient(j, q, key, weight), ref_attention_scale(&j->forward));
 }
 
 typedef struct sum {
@@ -108,9 +122,12 @@ static void emit_sum(const job *j, int operand, const ops_tensor *to, const int6
                      double factor) {
     double old = j->args->accumulate ? ref_load(to, offset_of(to, index)) : 0;
     double value = factor * s.value;
-    double bound =
-        fabs(factor) * (s.error + ref_sum_bound(&j->sink->numerics, s.magnitude, s.terms)) +
-        F32_ROUNDOFF * (3 * fabs(value) + (value != 0 ? fabs(old) : 0));
+    double bound = fabs(factor) * (s.error + ref_sum_bound(&j->numerics, s.magnitude, s.terms)) +
+                   F32_ROUNDOFF * (3 * fabs(value) + (value != 0 ? fabs(old) : 0));
+    if (j->heads_wait && (operand == ATTENTION_DK || operand == ATTENTION_DV)) {
+        int64_t heads = min64(j->args->q->shape[1] / j->args->k->shape[1], s.terms);
+        bound += fabs(factor) * s.magnitude * type_roundoff(j) + (double)heads * type_underflow(j);
+    }
     j->sink->emit(j->sink, operand, index, (bounded){value + old, isnan(bound) ? INFINITY : bound});
 }
 
@@ -143,11 +160,11 @@ static void compute_query(const job *j, int64_t piece) {
     const ops_attention_backward_args *args = j->args;
     int64_t index[OPS_MAX_RANK] = {0};
     unravel(piece, 3, args->q->shape, index);
-    query q = ref_query(&j->forward, index, j->sink->numerics);
+    query q = ref_query(&j->forward, index, j->numerics);
     for (int64_t first = 0; first < args->q->shape[3]; first += COLUMNS_AT_ONCE) {
         stretch dq = stretch_of(args->dq, first);
         for (int64_t key = 0; key < q.length; key++)
-            add_row(&dq, shortened(j, score_gradient(j, &q, key, weight_of(j, &q, key))),
+            add_row(&dq, short_score_gradient(j, &q, key, weight_of(j, &q, key)),
                     key_row(args->k, &q, key));
         emit_stretch(j, ATTENTION_DQ, &dq, index, ref_attention_scale(&j->forward));
     }
@@ -163,12 +180,12 @@ static void compute_key(const job *j, int64_t piece) {
         stretch dk = stretch_of(args->dk, first), dv = stretch_of(args->dv, first);
         for (int64_t i = 0; i < group * seq; i++) {
             int64_t place[] = {index[0], index[1] * group + i / seq, i % seq};
-            query q = ref_query(&j->forward, place, j->sink->numerics);
+            query q = ref_query(&j->forward, place, j->numerics);
             if (key >= q.length)
                 break;
             bounded weight = weight_of(j, &q, key);
-            add_row(&dk, shortened(j, score_gradient(j, &q, key, weight)), query_row(args->q, &q));
-            add_row(&dv, shortened(j, weight), query_row(args->dy, &q));
+            add_row(&dk, short_score_gradient(j, &q, key, weight), query_row(args->q, &q));
+            add_row(&dv, shortened(j, weight, 1), query_row(args->dy, &q));
         }
         emit_stretch(j, ATTENTION_DK, &dk, index, ref_attention_scale(&j->forward));
         emit_stretch(j, ATTENTION_DV, &dv, index, 1);
@@ -191,7 +208,7 @@ static void compute_mask(const job *j, int64_t piece) {
         unravel(i, 4, summed, pair);
         for (int axis = 0; axis < 4; axis++)
             pair[axis] += first[axis];
-        query asker = ref_query(&j->forward, pair, j->sink->numerics);
+        query asker = ref_query(&j->forward, pair, j->numerics);
         if (pair[3] < asker.length)
             add_term(&total, score_gradient(j, &asker, pair[3], weight_of(j, &asker, pair[3])), 1);
     }
@@ -199,7 +216,13 @@ static void compute_mask(const job *j, int64_t piece) {
 }
 
 static void compute(const void *args, int64_t piece, ref_sink *sink) {
-    job j = {args, forward_attention_of(args), sink};
+    job j = {args, forward_attention_of(args), sink, sink->numerics};
+    /* As for GEMM: with factors that are so short already, this declares unfused steps. */
+    ops_dtype dtype = j.args->q->dtype;
+    j.heads_wait =
+        ops_dtype_bits(dtype) == 16 && j.numerics.input_bits >= dtypes[dtype].significant_bits;
+    if (j.heads_wait)
+        j.numerics.input_bits = 0;
     piece_counts counts = count_pieces(args);
     if (piece < counts.queries)
         compute_query(&j, piece);

@@ -2,6 +2,8 @@
 
 #include <ops/attention.h>
 
+#include <float.h>
+
 static const char *const types[] = {"f32", "f16", "bf16"};
 
 TEST(every_block_edge_is_right) {
@@ -186,6 +188,19 @@ TEST(a_nan_reaches_the_queries_that_see_it) {
         MUST(workload_load(&w));
         judge_each_solver(&w, false);
         workload_destroy(&w);
+    }
+}
+
+TEST(a_mask_neither_hides_an_infinite_score_nor_makes_one) {
+    for (int type = 0; type < LENGTH(types); type++) {
+        workload w;
+        make_workload(&w, "attention heads=1 seq=2 dim=64 lse=1 mask=add mask.dtype=f32 dtype=%s",
+                      types[type]);
+        set_tokens(&w, "q", (double[]){-INFINITY, 1});
+        set_tokens(&w, "k", (double[]){1, 1});
+        set_tokens(&w, "v", (double[]){2, 4});
+        set_tokens(&w, "mask", (double[]){-1, -FLT_MAX});
+        expect_tokens(&w, (double[]){0, 3});
     }
 }
 

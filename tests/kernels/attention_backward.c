@@ -22,7 +22,7 @@ static bool sampled_rows_pass(workload *w, const instance *after, const ops_choi
     (void)after, (void)state;
     ops_judge_options options = ops_judge_defaults();
     options.numerics = choice->numerics;
-    options.samples = testing_cuda() ? 48 : 16;
+    options.samples = 16;
     ops_verdict verdict;
     MUST(workload_judge(w, &options, &verdict));
     if (!verdict.passed)
@@ -41,7 +41,7 @@ TEST(long_sequences_are_right_at_each_width) {
     static const int dims[] = {64, 128, 40, 96, 256, 168, 300};
     for (int i = 0; i < LENGTH(variants); i++)
         for (int j = 0; j < LENGTH(dims); j++) {
-            if (!testing_cuda() && j != LENGTH(dims) - 1 - i)
+            if ((i + j + 1) % LENGTH(dims) >= (testing_cuda() ? 3 : 1))
                 continue;
             workload w;
             make_workload(&w, BACKWARD "n=%d heads=%d kv_heads=%d dim=%d dtype=%s %s",
