@@ -4,5 +4,6 @@
 #include "peer.h"
 
 void offer_attention(search *s);
+void offer_attention_backward(search *s);
 
 #endif

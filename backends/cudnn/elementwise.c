@@ -6,6 +6,9 @@
 
 #include <string.h>
 
+/* Its ELU subtracts 1 from an exponential that is good to two ULPs, and so cancels near 0. */
+enum { ELU_BITS = 22 };
+
 static bool run_activation(const step *self, const peer *p, const void *untyped) {
     const classic_step *c = (const classic_step *)self;
     const ops_act_args *args = untyped;
@@ -24,7 +27,11 @@ static void offer_classic_activation(search *s, ops_tensor x, ops_tensor y) {
     default: return;
     }
     const peer *p = s->peer;
+    if (args->act == OPS_ACT_ELU && args->math == OPS_MATH_STRICT)
+        return;
     classic_step *c = create_classic(p, "cudnnActivationForward", run_activation, x, y);
+    if (c && args->act == OPS_ACT_ELU)
+        c->step.numerics.function_bits = ELU_BITS;
     offer_classic(s, c,
                   c && cudnn_ok(p, cudnnCreateActivationDescriptor(&c->activation)) &&
                       cudnn_ok(p, cudnnSetActivationDescriptor(
@@ -76,8 +83,7 @@ void offer_softmax(search *s) {
         if (c) {
             c->mode = modes[i];
             /* It keeps the exponentials in y, so with y's precision, until it divides them. */
-            c->step.numerics.accumulator_bits =
-                product_numerics(y.dtype, OPS_MATH_DEFAULT).input_bits;
+            c->step.numerics.input_bits = partial_sum_bits(y.dtype);
         }
         offer_classic(s, c, c);
     }

@@ -1,6 +1,8 @@
 /* The search among the engines that cuDNN's heuristics suggest for a graph. */
 #include "graph.h"
 
+#include <ops/attention_backward.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -58,12 +60,20 @@ static void release_engine(step *self) {
     graph_release(e->graph);
 }
 
+/* Every argument struct has its main input first. */
+static const ops_tensor *main_input(const graph *g) {
+    return *(const ops_tensor *const *)((const ops_args *)g->args + 1);
+}
+
 /* Notes the numeric class of an engine. False if the call does not allow it. */
 static bool accept_note(const graph *g, cudnnBackendNumericalNote_t note, ops_numerics *numerics) {
     const ops_args *args = g->args;
     switch (note) {
     case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
         return args->kind != OPS_KIND_CONV || numerics->input_bits > 0;
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+        numerics->accumulator_bits = partial_sum_bits(main_input(g)->dtype);
+        return true;
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS: return false;
     case CUDNN_NUMERICAL_NOTE_FFT:
     case CUDNN_NUMERICAL_NOTE_WINOGRAD:
@@ -86,11 +96,15 @@ static bool describe_engine(engine_step *e, const char *label) {
                         CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes);
     cudnnBackendDestroyDescriptor(engine);
 
-    /* Every argument struct has its main input first. */
-    const ops_tensor *input = *(const ops_tensor *const *)((const ops_args *)g->args + 1);
     const ops_args *args = g->args;
-    if (args->kind == OPS_KIND_CONV || args->kind == OPS_KIND_ATTENTION)
-        e->step.numerics = product_numerics(input->dtype, args->math);
+    if (args->kind == OPS_KIND_CONV)
+        e->step.numerics = product_numerics(main_input(g)->dtype, args->math);
+    bool shares_keys =
+        args->kind == OPS_KIND_ATTENTION_BACKWARD &&
+        ((const ops_attention_backward_args *)args)->k->shape[1] != main_input(g)->shape[1];
+    if (shares_keys) /* each head's part of dk and dv is rounded before they are added */
+        e->step.numerics.input_bits = partial_sum_bits(main_input(g)->dtype);
+    e->step.numerics.function_bits = g->function_bits;
     snprintf(e->step.name, sizeof e->step.name, "%s engine %" PRId64, label, index);
     bool allowed = true;
     for (int64_t i = 0; i < count; i++)

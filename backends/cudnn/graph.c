@@ -4,6 +4,10 @@
 
 enum { TENSOR_ALIGNMENT = 32, IMAGE_RANK = 4 };
 
+/* Some engines take tanh from the hardware, which errs by up to 8e-6. GELU multiplies that by x /
+ * 2, up to where tanh is -1. */
+enum { TANH_BITS = 16 };
+
 static void fail(graph *g, const char *why) {
     g->failed = g->failed || !complain(g->peer, "%s", why);
 }
@@ -168,6 +172,10 @@ void add_activation(graph *g, activation act, descriptor x, descriptor y) {
     cudnnPointwiseMode_t mode = CUDNN_POINTWISE_IDENTITY;
     if (!find_function(act.kind, &mode))
         fail(g, "cuDNN has no such activation");
+    if (act.kind == OPS_ACT_TANH || act.kind == OPS_ACT_GELU_TANH)
+        g->function_bits = act.kind == OPS_ACT_TANH ? TANH_BITS : TANH_BITS - 1;
+    if (g->function_bits && ((const ops_args *)g->args)->math == OPS_MATH_STRICT)
+        fail(g, "cuDNN's engines approximate tanh");
     descriptor function = start_function(g, mode);
     if (act.kind == OPS_ACT_CLAMP) {
         set_float(g, function, CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, act.low);

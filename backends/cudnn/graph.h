@@ -22,7 +22,8 @@ typedef struct graph {
     const peer *peer;
     const void *args;
     bool failed;
-    int users; /* its builder and its plans */
+    int function_bits; /* of its activation, in the engines that approximate it */
+    int users;         /* its builder and its plans */
     descriptor descriptors[MAX_DESCRIPTORS], operations[MAX_OPERATIONS];
     binding bindings[MAX_BINDINGS];
     int descriptor_count, operation_count, binding_count;

@@ -61,10 +61,13 @@ void destroy_route(route *r) {
     *r = (route){0};
 }
 
+int partial_sum_bits(ops_dtype dtype) {
+    return dtype == OPS_F16 ? F16_BITS : dtype == OPS_BF16 ? BF16_BITS : 0;
+}
+
 ops_numerics product_numerics(ops_dtype dtype, ops_math math) {
-    if (dtype == OPS_F32)
-        return (ops_numerics){.input_bits = math == OPS_MATH_TF32 ? TF32_BITS : 0};
-    return (ops_numerics){.input_bits = dtype == OPS_F16 ? F16_BITS : BF16_BITS};
+    bool tf32 = dtype == OPS_F32 && math == OPS_MATH_TF32;
+    return (ops_numerics){.input_bits = tf32 ? TF32_BITS : partial_sum_bits(dtype)};
 }
 
 int alignment_of(const ops_tensor *tensor, int limit) {

@@ -77,8 +77,11 @@ void offer_step(search *s, step *offered);
 int recall_winner(const search *s, const char *label);
 void record_winner(const search *s, const char *label, int index);
 
-/* The class of a product in which the libraries may round a partial sum to a 16-bit output type,
- * or f32 factors to TF32. Either moves the result as far as rounding the factors would. */
+/* For ops_numerics: the bits of a value that waits in a tensor of this type; 0 for f32. */
+int partial_sum_bits(ops_dtype dtype);
+
+/* The class of a product in which the libraries may round the sum to a 16-bit output type before
+ * its epilogue, or f32 factors to TF32. */
 ops_numerics product_numerics(ops_dtype dtype, ops_math math);
 
 /* The largest power of two, up to `limit`, that divides the tensor's address. */

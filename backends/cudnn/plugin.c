@@ -3,6 +3,8 @@
 #include "attention.h"
 #include "trial.h"
 
+#include <ops/gemm.h>
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +13,16 @@
 enum { DEFAULT_CANDIDATES = 16 };
 
 static void (*const adapters[])(search *s) = {
-    [OPS_KIND_GEMM] = offer_gemm,           [OPS_KIND_CONV] = offer_conv,
-    [OPS_KIND_POOL] = offer_pool,           [OPS_KIND_ACT] = offer_act,
-    [OPS_KIND_SOFTMAX] = offer_softmax,     [OPS_KIND_BATCHNORM] = offer_batchnorm,
-    [OPS_KIND_LAYERNORM] = offer_layernorm, [OPS_KIND_RMSNORM] = offer_rmsnorm,
+    [OPS_KIND_GEMM] = offer_gemm,
+    [OPS_KIND_CONV] = offer_conv,
+    [OPS_KIND_POOL] = offer_pool,
+    [OPS_KIND_ACT] = offer_act,
+    [OPS_KIND_SOFTMAX] = offer_softmax,
+    [OPS_KIND_BATCHNORM] = offer_batchnorm,
+    [OPS_KIND_LAYERNORM] = offer_layernorm,
+    [OPS_KIND_RMSNORM] = offer_rmsnorm,
     [OPS_KIND_ATTENTION] = offer_attention,
+    [OPS_KIND_ATTENTION_BACKWARD] = offer_attention_backward,
 };
 
 static bool read_settings(peer *p) {
@@ -70,6 +77,8 @@ static bool takes(const peer *p, const ops_args *args) {
     ops_kind kind = args->kind;
     if (args->reproducible)
         return complain(p, "cuDNN does not promise the same bits for every batch size");
+    if (kind == OPS_KIND_GEMM && ((const ops_gemm_args *)args)->group_scale)
+        return complain(p, "cuBLASLt has no scales for groups of weights");
     if (p->bare && kind != OPS_KIND_CONV)
         return complain(p, "only a grouped convolution has a bare form");
     return (kind < sizeof adapters / sizeof *adapters && adapters[kind]) ||
@@ -93,6 +102,8 @@ static ops_status search_routes(ops_backend_session *session, const void *args,
 
     plan->state = duplicate(&s.best, sizeof s.best);
     plan->numerics = first->numerics;
+    if (second && second->numerics.function_bits)
+        plan->numerics.function_bits = second->numerics.function_bits;
     bool both = second && !s.peer->bare;
     snprintf(plan->algorithm, sizeof plan->algorithm, "%s%s%s", first->name, both ? " + " : "",
              both ? second->name : "");

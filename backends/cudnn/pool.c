@@ -3,6 +3,9 @@
 
 #include <ops/pool.h>
 
+/* With less, cudnnPoolingForward() may fault on a misaligned address. */
+enum { CLASSIC_ALIGNMENT = 16 };
+
 /* For the axes of as_image(). */
 typedef struct geometry {
     int axes;
@@ -37,6 +40,9 @@ static bool run_pooling(const step *self, const peer *p, const void *untyped) {
 static void offer_classic_pooling(search *s, const geometry *g) {
     const peer *p = s->peer;
     const ops_pool_args *args = s->args;
+    if (alignment_of(args->x, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT ||
+        alignment_of(args->y, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT)
+        return;
     int window[OPS_MAX_SPATIAL], stride[OPS_MAX_SPATIAL], pad[OPS_MAX_SPATIAL];
     for (int axis = 0; axis < OPS_MAX_SPATIAL; axis++)
         window[axis] = (int)g->window[axis], stride[axis] = (int)g->stride[axis],
