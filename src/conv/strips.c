@@ -21,7 +21,6 @@ enum {
     MAX_PIECES = 24,
     SHORTEST_BAND = 14, /* rows, of which about one is then computed twice */
     STEP_PIXELS = 384,  /* enough to hide the cost of starting a convolution */
-    L3_IN_L2S = 8,      /* the share of a last-level cache that can be counted on */
 };
 
 /* What tells apart the plans for one layer. */
@@ -186,7 +185,7 @@ static bool plan_tasks(job *j, config *c) {
     const machine *m = &j->chain->context->machine;
     const ops_tensor *y = layer_of(j->chain, j->chain->count - 1)->y;
     int64_t images = y->shape[IMAGES], rows = y->shape[ROWS];
-    if (size_buffers(j, rows) * images < m->l2_bytes * (L3_IN_L2S + m->threads))
+    if (size_buffers(j, rows) * images < m->l2_bytes * m->threads)
         return false; /* whole tensors stay in the caches anyway */
     j->step = min64(ceil_div(STEP_PIXELS, y->shape[COLUMNS]), rows);
     while (j->step > 1 && size_buffers(j, j->step) > m->l2_bytes * 3 / 4)
