@@ -1,8 +1,6 @@
 /* Attention as a matrix product, a softmax in place, and another product. */
 #include "backends/onednn/tensor.h"
 
-#include <ops/attention.h>
-
 enum { GROUPED_RANK = 5 };
 
 /* (n, heads, tokens, width) as (n, groups, heads of a group, tokens, width). With one query, the
@@ -20,9 +18,9 @@ static ops_tensor grouped(const ops_attention_args *a, const ops_tensor *t) {
     return view;
 }
 
-static dnnl_status_t fill_causal_mask(const ops_attention_args *a, dnnl_memory_t memory) {
-    int64_t seq = a->q->shape[2], keys = a->k->shape[2];
-    int64_t shift = a->causal == OPS_CAUSAL_BOTTOM_RIGHT ? keys - seq : 0;
+dnnl_status_t fill_causal_mask(ops_causal causal, const ops_tensor *matrix, dnnl_memory_t memory) {
+    int64_t seq = matrix->shape[0], keys = matrix->shape[1];
+    int64_t shift = causal == OPS_CAUSAL_BOTTOM_RIGHT ? keys - seq : 0;
     void *data;
     DNNL(dnnl_memory_get_data_handle(memory, &data));
     for (int64_t i = 0; i < seq; i++)
@@ -31,14 +29,18 @@ static dnnl_status_t fill_causal_mask(const ops_attention_args *a, dnnl_memory_t
     return dnnl_success;
 }
 
-static dnnl_status_t add_scores(job *j, dnnl_memory_desc_t layout, dnnl_memory_t *scores) {
-    const ops_attention_args *a = j->args;
-    ops_tensor q = grouped(a, a->q), k = ops_tensor_transposed(grouped(a, a->k));
-    float scale = isnan(a->scale) ? 1 / sqrtf((float)a->q->shape[3]) : a->scale;
+dnnl_status_t scale_products(job *j, float scale, const ops_tensor *q) {
+    scale = isnan(scale) ? 1 / sqrtf((float)q->shape[3]) : scale;
     DNNL(dnnl_post_ops_create(&j->post_ops));
     DNNL(dnnl_post_ops_append_eltwise(j->post_ops, dnnl_eltwise_linear, scale, 0));
     DNNL(dnnl_primitive_attr_create(&j->attributes));
-    DNNL(dnnl_primitive_attr_set_post_ops(j->attributes, j->post_ops));
+    return dnnl_primitive_attr_set_post_ops(j->attributes, j->post_ops);
+}
+
+static dnnl_status_t add_scores(job *j, dnnl_memory_desc_t layout, dnnl_memory_t *scores) {
+    const ops_attention_args *a = j->args;
+    ops_tensor q = grouped(a, a->q), k = ops_tensor_transposed(grouped(a, a->k));
+    DNNL(scale_products(j, a->scale, a->q));
     DNNL(dnnl_matmul_primitive_desc_create(next_description(j), j->engine, describe(j, &q),
                                            describe(j, &k), NULL, layout, j->attributes));
     DNNL(add_step(j));
@@ -62,7 +64,7 @@ static dnnl_status_t add_mask(job *j, dnnl_memory_desc_t layout, dnnl_memory_t s
         return bind_tensor(j, DNNL_ARG_SRC_1, &a->mask, &mask);
     dnnl_memory_t hidden = NULL;
     DNNL(bind_temporary(j, DNNL_ARG_SRC_1, &hidden));
-    return fill_causal_mask(a, hidden);
+    return fill_causal_mask(a->causal, &causal, hidden);
 }
 
 dnnl_status_t prepare_attention(job *j) {

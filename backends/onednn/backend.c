@@ -44,6 +44,7 @@ static dnnl_status_t adapt(job *j) {
     case OPS_KIND_LAYERNORM: return prepare_layernorm(j);
     case OPS_KIND_RMSNORM: return prepare_rmsnorm(j);
     case OPS_KIND_ATTENTION: return prepare_attention(j);
+    case OPS_KIND_ATTENTION_BACKWARD: return prepare_attention_backward(j);
     case OPS_KIND_COPY: return prepare_copy(j);
     case OPS_KIND_BINARY: return prepare_binary(j);
     case OPS_KIND_REDUCE: return prepare_reduce(j);

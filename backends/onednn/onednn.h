@@ -8,7 +8,7 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <ops/act.h>
 
-enum { MAX_STEPS = 6, MAX_STEP_ARGUMENTS = 12, MAX_HANDLES = 96 };
+enum { MAX_STEPS = 12, MAX_STEP_ARGUMENTS = 12, MAX_HANDLES = 96 };
 
 /* Returns from an adapter if a call of oneDNN, or of a function here, fails. */
 #define DNNL(call)                                                                                 \
