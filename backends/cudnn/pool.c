@@ -1,7 +1,8 @@
-/* Pooling, through the classic function and through the graph API's resampling. */
+/* Pooling, through the classic function and through the graph API's resampling; and its gradient,
+ * through the classic one. */
+#include "../pool_options.h"
 #include "classic.h"
-
-#include <ops/pool.h>
+#include "gradients.h"
 
 /* With less, cudnnPoolingForward() may fault on a misaligned address. */
 enum { CLASSIC_ALIGNMENT = 16 };
@@ -15,8 +16,8 @@ typedef struct geometry {
 static bool find_geometry(const peer *p, const ops_pool_args *args, geometry *g) {
     int given = args->x->rank - 2, added = given == 1;
     *g = (geometry){given + added, {1}, {1}, {0}};
-    if (args->indices || args->divisor)
-        return complain(p, "cuDNN's pooling has no such indices and no divisor");
+    if (args->indices || args->divisor || ops_dtype_size(args->x->dtype) == 1)
+        return complain(p, "this adapter takes float types, and no indices or divisor");
     for (int axis = 0; axis < given; axis++) {
         int64_t in = args->x->shape[2 + axis], out = args->y->shape[2 + axis];
         if (args->adaptive ? out == 0 || in % out
@@ -37,20 +38,39 @@ static bool run_pooling(const step *self, const peer *p, const void *untyped) {
                                            &replace[1], c->y, args->y->data));
 }
 
-static void offer_classic_pooling(search *s, const geometry *g) {
+/* cuDNN finds a maximum by comparing x with y, so the forward function first writes that. */
+static bool run_gradient(const step *self, const peer *p, const void *untyped) {
+    const classic_step *c = (const classic_step *)self;
+    const ops_pool_backward_args *a = untyped;
+    const bool is_max = a->mode == OPS_POOL_MAX;
+    const float kept = (float)a->accumulate;
+    return (!is_max ||
+            cudnn_ok(p, cudnnPoolingForward(p->cudnn, c->pooling, &replace[0], c->x, a->x->data,
+                                            &replace[1], c->y, p->workspace))) &&
+           cudnn_ok(p, cudnnPoolingBackward(p->cudnn, c->pooling, &replace[0], c->y,
+                                            is_max ? p->workspace : a->dy->data, c->y, a->dy->data,
+                                            c->x, (is_max ? a->x : a->dx)->data, &kept, c->x,
+                                            a->dx->data));
+}
+
+static void offer_classic_pooling(search *s, const ops_pool_args *args, const geometry *g,
+                                  bool backward) {
     const peer *p = s->peer;
-    const ops_pool_args *args = s->args;
     if (alignment_of(args->x, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT ||
-        alignment_of(args->y, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT)
+        alignment_of(args->y, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT) {
+        complain(p, "cuDNN's classic pooling needs tensors that are aligned to 16 bytes");
         return;
+    }
     int window[OPS_MAX_SPATIAL], stride[OPS_MAX_SPATIAL], pad[OPS_MAX_SPATIAL];
     for (int axis = 0; axis < OPS_MAX_SPATIAL; axis++)
         window[axis] = (int)g->window[axis], stride[axis] = (int)g->stride[axis],
         pad[axis] = (int)g->pad[axis];
-    cudnnPoolingMode_t mode = args->mode == OPS_POOL_MAX ? CUDNN_POOLING_MAX
+    cudnnPoolingMode_t maximum = backward ? CUDNN_POOLING_MAX_DETERMINISTIC : CUDNN_POOLING_MAX;
+    cudnnPoolingMode_t mode = args->mode == OPS_POOL_MAX ? maximum
                               : args->count_pad ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
                                                 : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
-    classic_step *c = create_classic(p, "cudnnPoolingForward", run_pooling, as_image(*args->x),
+    classic_step *c = create_classic(p, backward ? "cudnnPoolingBackward" : "cudnnPoolingForward",
+                                     backward ? run_gradient : run_pooling, as_image(*args->x),
                                      as_image(*args->y));
     offer_classic(s, c,
                   c && cudnn_ok(p, cudnnCreatePoolingDescriptor(&c->pooling)) &&
@@ -87,7 +107,7 @@ void offer_pool(search *s) {
     geometry shape;
     if (!find_geometry(s->peer, args, &shape))
         return;
-    offer_classic_pooling(s, &shape);
+    offer_classic_pooling(s, args, &shape, false);
 
     graph *g = graph_create(s);
     descriptor d = graph_descriptor(g, CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR);
@@ -102,4 +122,20 @@ void offer_pool(search *s) {
     set_attribute(g, d, CUDNN_ATTR_OPERATION_RESAMPLE_FWD_BETA, CUDNN_TYPE_DOUBLE, 1, &(double){0});
     add_operation(g, d);
     offer_route(s, fastest_engine(s, g, "resampling"));
+}
+
+void offer_pool_backward(search *s) {
+    const ops_pool_backward_args *a = s->args;
+    const ops_pool_args forward = forward_pool(a);
+    geometry shape;
+    if (!find_geometry(s->peer, &forward, &shape))
+        return;
+    if ((a->x &&
+         memcmp(a->x->strides, a->dx->strides, (size_t)a->x->rank * sizeof *a->x->strides) != 0) ||
+        (a->x && alignment_of(a->x, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT) || !is_packed(a->dy) ||
+        !is_packed(a->dx) || ops_tensor_bytes(a->dy, NULL) > WORKSPACE_BYTES)
+        complain(s->peer, "x and dx must be aligned and dense in one layout, and dy dense and "
+                          "within the workspace");
+    else
+        offer_classic_pooling(s, &forward, &shape, true);
 }

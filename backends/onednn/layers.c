@@ -1,8 +1,9 @@
-/* Pooling, activation and softmax. */
-#include "backends/onednn/onednn.h"
+/* Pooling, activation and softmax, and their gradients. */
+#include "backends/onednn/gradients.h"
+#include "backends/pool_options.h"
 
-#include <ops/pool.h>
-#include <ops/softmax.h>
+#include <ops/act_backward.h>
+#include <ops/softmax_backward.h>
 
 static dnnl_status_t bind_x_and_y(job *j, const ops_tensor *const *x, const ops_tensor *const *y) {
     DNNL(add_step(j));
@@ -10,34 +11,72 @@ static dnnl_status_t bind_x_and_y(job *j, const ops_tensor *const *x, const ops_
     return bind_tensor(j, DNNL_ARG_DST, y, *y);
 }
 
-dnnl_status_t prepare_pool(job *j) {
-    const ops_pool_args *p = j->args;
-    if (p->indices || p->divisor)
-        return REFUSE(j, "oneDNN has neither indices nor a divisor");
+typedef struct windows {
+    dnnl_alg_kind_t algorithm;
     dnnl_dims_t kernel, stride, gaps, before, after;
+} windows;
+
+static dnnl_status_t find_windows(job *j, const ops_pool_args *p, windows *w) {
+    if (p->indices || p->divisor || (p->zero_point && p->mode == OPS_POOL_AVERAGE))
+        return REFUSE(j, "oneDNN has no indices, divisor or zero point");
     for (int axis = 0; axis < p->x->rank - 2; axis++) {
         int64_t in = p->x->shape[axis + 2], out = p->y->shape[axis + 2];
         if (p->adaptive && in % out)
             return REFUSE(j, "oneDNN has no windows of varying size");
-        kernel[axis] = p->adaptive ? in / out : p->kernel[axis];
-        stride[axis] = p->adaptive ? in / out : p->stride[axis];
-        gaps[axis] = p->adaptive ? 0 : p->dilation[axis] - 1;
-        before[axis] = p->adaptive ? 0 : p->pad_before[axis];
-        after[axis] = p->adaptive ? 0 : p->pad_after[axis];
-        int64_t reach = (out - 1) * stride[axis] + (kernel[axis] - 1) * (gaps[axis] + 1) + 1;
-        int64_t overhang = reach - before[axis] - in - after[axis];
+        w->kernel[axis] = p->adaptive ? in / out : p->kernel[axis];
+        w->stride[axis] = p->adaptive ? in / out : p->stride[axis];
+        w->gaps[axis] = p->adaptive ? 0 : p->dilation[axis] - 1;
+        w->before[axis] = p->adaptive ? 0 : p->pad_before[axis];
+        w->after[axis] = p->adaptive ? 0 : p->pad_after[axis];
+        int64_t reach =
+            (out - 1) * w->stride[axis] + (w->kernel[axis] - 1) * (w->gaps[axis] + 1) + 1;
+        int64_t overhang = reach - w->before[axis] - in - w->after[axis];
         if (overhang > 0 && p->mode == OPS_POOL_AVERAGE && p->count_pad)
             return REFUSE(j, "oneDNN would count ceil mode's overhang");
         if (overhang > 0 || p->ceil_mode)
-            after[axis] = after[axis] + overhang > 0 ? after[axis] + overhang : 0;
+            w->after[axis] = w->after[axis] + overhang > 0 ? w->after[axis] + overhang : 0;
     }
-    dnnl_alg_kind_t algorithm = p->mode == OPS_POOL_MAX ? dnnl_pooling_max
-                                : p->count_pad          ? dnnl_pooling_avg_include_padding
-                                                        : dnnl_pooling_avg_exclude_padding;
+    w->algorithm = p->mode == OPS_POOL_MAX ? dnnl_pooling_max
+                   : p->count_pad          ? dnnl_pooling_avg_include_padding
+                                           : dnnl_pooling_avg_exclude_padding;
+    return dnnl_success;
+}
+
+dnnl_status_t prepare_pool(job *j) {
+    const ops_pool_args *p = j->args;
+    windows w;
+    DNNL(find_windows(j, p, &w));
     DNNL(dnnl_pooling_forward_primitive_desc_create(
-        next_description(j), j->engine, dnnl_forward_inference, algorithm, describe_image(j, p->x),
-        describe_image(j, p->y), stride, kernel, gaps, before, after, NULL));
+        next_description(j), j->engine, dnnl_forward_inference, w.algorithm,
+        describe_image(j, p->x), describe_image(j, p->y), w.stride, w.kernel, w.gaps, w.before,
+        w.after, NULL));
     return bind_x_and_y(j, &p->x, &p->y);
+}
+
+/* oneDNN finds maxima in x only by running the forward primitive, so that is the first step. */
+dnnl_status_t prepare_pool_backward(job *j) {
+    const ops_pool_backward_args *p = j->args;
+    const ops_pool_args forward = forward_pool(p);
+    const bool is_max = p->mode == OPS_POOL_MAX;
+    windows w;
+    DNNL(check_plain_gradient(j, p->accumulate, p->dx));
+    DNNL(find_windows(j, &forward, &w));
+    dnnl_primitive_desc_t *hint = is_max ? next_description(j) : forward_hint(j);
+    DNNL(dnnl_pooling_forward_primitive_desc_create(
+        hint, j->engine, dnnl_forward_training, w.algorithm, describe(j, p->dx), describe(j, p->dy),
+        w.stride, w.kernel, w.gaps, w.before, w.after, NULL));
+    dnnl_memory_t y = NULL, winners = NULL;
+    if (is_max) {
+        DNNL(add_step(j));
+        DNNL(bind_tensor(j, DNNL_ARG_SRC, &p->x, p->x));
+        DNNL(bind_temporary(j, DNNL_ARG_DST, &y));
+        DNNL(bind_temporary(j, DNNL_ARG_WORKSPACE, &winners));
+    }
+    DNNL(dnnl_pooling_backward_primitive_desc_create(
+        next_description(j), j->engine, w.algorithm, describe(j, p->dx), describe(j, p->dy),
+        w.stride, w.kernel, w.gaps, w.before, w.after, *hint, NULL));
+    DNNL(bind_dy_and_dx(j, &p->dy, &p->dx));
+    return is_max ? bind_temporary(j, DNNL_ARG_WORKSPACE, &winners) : dnnl_success;
 }
 
 eltwise eltwise_of(const ops_act_args *a) {
@@ -101,4 +140,73 @@ dnnl_status_t prepare_softmax(job *j) {
         s->log ? dnnl_softmax_log : dnnl_softmax_accurate, describe(j, s->x), describe(j, s->y),
         (s->axis + s->x->rank) % s->x->rank, NULL));
     return bind_x_and_y(j, &s->x, &s->y);
+}
+
+static dnnl_status_t prepare_prelu_backward(job *j, const ops_act_backward_args *a) {
+    if (!a->dslopes)
+        return REFUSE(j, "oneDNN always computes dslopes");
+    ops_tensor slopes = with_rank(a->slopes, a->x->rank),
+               dslopes = with_rank(a->dslopes, a->x->rank);
+    DNNL(dnnl_prelu_forward_primitive_desc_create(forward_hint(j), j->engine, dnnl_forward_training,
+                                                  describe(j, a->x), describe(j, &slopes),
+                                                  describe(j, a->dy), NULL));
+    DNNL(dnnl_prelu_backward_primitive_desc_create(
+        next_description(j), j->engine, describe(j, a->x), describe(j, &slopes), describe(j, a->dx),
+        describe(j, &dslopes), describe(j, a->dy), *forward_hint(j), NULL));
+    DNNL(bind_dy_and_dx(j, &a->dy, &a->dx));
+    DNNL(bind_tensor(j, DNNL_ARG_SRC, &a->x, a->x));
+    DNNL(bind_tensor(j, DNNL_ARG_WEIGHTS, &a->slopes, &slopes));
+    return bind_tensor(j, DNNL_ARG_DIFF_WEIGHTS, &a->dslopes, &dslopes);
+}
+
+/* The algorithm that takes y where this one takes x. */
+static dnnl_alg_kind_t taking_y(dnnl_alg_kind_t algorithm) {
+    switch (algorithm) {
+    case dnnl_eltwise_relu: return dnnl_eltwise_relu_use_dst_for_bwd;
+    case dnnl_eltwise_clip_v2: return dnnl_eltwise_clip_v2_use_dst_for_bwd;
+    case dnnl_eltwise_logistic: return dnnl_eltwise_logistic_use_dst_for_bwd;
+    case dnnl_eltwise_tanh: return dnnl_eltwise_tanh_use_dst_for_bwd;
+    case dnnl_eltwise_elu: return dnnl_eltwise_elu_use_dst_for_bwd;
+    case dnnl_eltwise_exp: return dnnl_eltwise_exp_use_dst_for_bwd;
+    case dnnl_eltwise_sqrt: return dnnl_eltwise_sqrt_use_dst_for_bwd;
+    default: return dnnl_alg_kind_undef;
+    }
+}
+
+dnnl_status_t prepare_act_backward(job *j) {
+    const ops_act_backward_args *a = j->args;
+    DNNL(check_plain_gradient(j, a->accumulate, a->dx));
+    if (a->slopes)
+        return prepare_prelu_backward(j, a);
+    ops_act_args forward = ACT_OF(a);
+    forward.elu_alpha = a->elu_alpha, forward.softplus_beta = a->softplus_beta;
+    forward.gate_slope = a->gate_slope, forward.gate_offset = a->gate_offset;
+    eltwise f = eltwise_of(&forward);
+    if (f.algorithm == dnnl_eltwise_clip) /* this one is flat at both limits */
+        f.algorithm = dnnl_eltwise_clip_v2;
+    f.algorithm = a->y ? taking_y(f.algorithm) : f.algorithm;
+    const ops_tensor *const *given = a->y ? &a->y : &a->x;
+    DNNL(dnnl_eltwise_forward_primitive_desc_create(
+        forward_hint(j), j->engine, dnnl_forward_training, f.algorithm, describe(j, *given),
+        describe(j, *given), f.alpha, f.beta, NULL));
+    DNNL(dnnl_eltwise_backward_primitive_desc_create(
+        next_description(j), j->engine, f.algorithm, describe(j, a->dx), describe(j, a->dy),
+        describe(j, *given), f.alpha, f.beta, *forward_hint(j), NULL));
+    DNNL(bind_dy_and_dx(j, &a->dy, &a->dx));
+    return bind_tensor(j, a->y ? DNNL_ARG_DST : DNNL_ARG_SRC, given, *given);
+}
+
+dnnl_status_t prepare_softmax_backward(job *j) {
+    const ops_softmax_backward_args *s = j->args;
+    DNNL(check_plain_gradient(j, s->accumulate, s->dx));
+    dnnl_alg_kind_t algorithm = s->log ? dnnl_softmax_log : dnnl_softmax_accurate;
+    int axis = (s->axis + s->y->rank) % s->y->rank;
+    DNNL(dnnl_softmax_forward_primitive_desc_create(
+        forward_hint(j), j->engine, dnnl_forward_training, algorithm, describe(j, s->y),
+        describe(j, s->y), axis, NULL));
+    DNNL(dnnl_softmax_backward_primitive_desc_create(
+        next_description(j), j->engine, algorithm, describe(j, s->dx), describe(j, s->dy),
+        describe(j, s->y), axis, *forward_hint(j), NULL));
+    DNNL(bind_dy_and_dx(j, &s->dy, &s->dx));
+    return bind_tensor(j, DNNL_ARG_DST, &s->y, s->y);
 }

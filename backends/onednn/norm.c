@@ -1,6 +1,6 @@
 /* The norms. oneDNN saves a variance where libops saves its inverse root, so calls that save
  * statistics are declined. */
-#include "backends/onednn/onednn.h"
+#include "backends/onednn/gradients.h"
 
 #include <ops/norm.h>
 
@@ -82,10 +82,6 @@ dnnl_status_t prepare_groupnorm(job *j) {
         describe_image(j, g->y), g->groups ? g->groups : g->x->shape[1], g->epsilon, flags_of(&m),
         j->attributes));
     return bind_members(j, &m);
-}
-
-static bool spans_row(const ops_tensor *t, const ops_tensor *x) {
-    return !t || (t->rank == 1 && t->shape[0] == x->shape[x->rank - 1]);
 }
 
 static dnnl_status_t prepare_rows(job *j, const norm_members *m, int axis, float epsilon,

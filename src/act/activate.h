@@ -5,13 +5,22 @@
 #include "act/activation.h"
 #include "core/isa.h"
 
+/* Contiguous elements, each side f32, f16 or bf16. y may be x. */
+typedef struct act_span {
+    const void *x;
+    void *y;
+    ops_dtype x_type, y_type;
+    int64_t count;
+    bool stream; /* y is stored past the caches where its alignment allows */
+} act_span;
+
 typedef struct activate_kernels {
     /* y[i] = act(x[i]); y may be x. */
     void (*activate)(const activation *act, const float *x, float *y, int64_t count);
-    /* The same, with stores that bypass the caches where y's alignment allows. */
-    void (*stream)(const activation *act, const float *x, float *y, int64_t count);
-    /* PReLU over dense rows of `count` elements, with a slope for each column. */
-    void (*prelu)(const float *slopes, const float *x, float *y, int64_t count, int64_t rows);
+    /* The same for any types. */
+    void (*convert)(const activation *act, act_span s);
+    /* PReLU over dense rows of the span's length and of one type, with a slope for each column. */
+    void (*prelu)(const void *slopes, act_span s, int64_t rows);
 } activate_kernels;
 SIMD_DECLARE(activate_kernels, activate_kernels);
 

@@ -1,6 +1,7 @@
 /* y = act(x) over contiguous elements, with one loop for each function and math mode. */
 #include "act/activate.h"
 #include "simd/functions.h"
+#include "simd/runs.h"
 
 #include <sleef.h>
 
@@ -70,31 +71,21 @@ SIMD_INLINE vf apply(ops_activation kind, bool strict, const activation *act, vf
     }
 }
 
-typedef struct span {
-    const float *x;
-    float *y;
-    int64_t count;
-    bool stream;
-} span;
-
-/* Several vectors at a time: a long function is one chain of dependent operations. */
-enum { CHAINS = 4 };
-
-SIMD_INLINE void map(ops_activation kind, bool strict, activation act, span s) {
+SIMD_INLINE void map(ops_activation kind, bool strict, activation act, act_span s) {
     int64_t i = 0;
-    for (; !strict && i <= s.count - CHAINS * LANES; i += CHAINS * LANES) {
+    for (; !strict && i <= s.count - STEP; i += STEP) {
         vf y[CHAINS];
+        load_step(s.x_type, s.x, i, y);
         UNROLLED_FOR (c, CHAINS)
-            y[c] = apply(kind, false, &act, vf_load(s.x + i + c * LANES));
-        UNROLLED_FOR (c, CHAINS)
-            vf_store_or_stream(s.y + i + c * LANES, y[c], s.stream);
+            y[c] = apply(kind, false, &act, y[c]);
+        store_step(s.y_type, s.y, i, y, s.stream);
     }
     for (; i < s.count; i += LANES)
-        vf_store_upto(s.y + i, apply(kind, strict, &act, vf_load_upto(s.x + i, s.count - i)),
-                      s.count - i);
+        store_run(s.y_type, s.y, 1, i, s.count - i,
+                  apply(kind, strict, &act, load_run(s.x_type, s.x, 1, i, s.count - i)));
 }
 
-static void map_any(const activation *act, span s) {
+static void map_any(const activation *act, act_span s) {
 #define EXACT(kind)                                                                                \
     case kind:                                                                                     \
         map(kind, false, *act, s);                                                                 \
@@ -125,23 +116,29 @@ static void map_any(const activation *act, span s) {
 }
 
 static void activate(const activation *act, const float *x, float *y, int64_t count) {
-    map_any(act, (span){x, y, count, false});
+    map_any(act, (act_span){x, y, OPS_F32, OPS_F32, count, false});
 }
 
-static void stream(const activation *act, const float *x, float *y, int64_t count) {
-    map_any(act, (span){x, y, count, can_stream(y)});
-    stream_fence();
+static void convert(const activation *act, act_span s) {
+    s.stream = s.stream && can_stream(s.y);
+    map_any(act, s);
+    if (s.stream)
+        stream_fence();
 }
 
-static void prelu(const float *slopes, const float *x, float *y, int64_t count, int64_t rows) {
-    for (; rows > 0; rows--, x += count, y += count) {
-        int64_t i = 0;
-        for (; i <= count - LANES; i += LANES)
-            vf_store(y + i, leak(vf_load(x + i), vf_load(slopes + i)));
-        int rest = (int)(count - i);
-        if (rest)
-            vf_store_n(y + i, leak(vf_load_n(x + i, rest), vf_load_n(slopes + i, rest)), rest);
+SIMD_INLINE void leak_lanes(lanes_at at, const void *slopes, const void *x, void *y) {
+    store_lanes(at, y, 1, leak(load_lanes(at, x, 1), load_lanes(at, slopes, 1)), false);
+}
+
+SIMD_INLINE void prelu_as(ops_dtype dtype, const void *slopes, act_span s, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++) {
+        void *x = float_at(dtype, s.x, row * s.count), *y = float_at(dtype, s.y, row * s.count);
+        EACH_VECTOR(at, dtype, true, 0, s.count, leak_lanes(at, slopes, x, y));
     }
 }
 
-const activate_kernels SIMD_NAME(activate_kernels) = {activate, stream, prelu};
+static void prelu(const void *slopes, act_span s, int64_t rows) {
+    WITH_FLOAT_TYPE(s.x_type, prelu_as, slopes, s, rows);
+}
+
+const activate_kernels SIMD_NAME(activate_kernels) = {activate, convert, prelu};

@@ -81,6 +81,13 @@ static ops_status analyze(const void *untyped, void *problem) {
     return OPS_OK;
 }
 
+broadcast_sum sum_of_slopes(const act_backward_problem *p) {
+    const nest *all = &p->elements;
+    if (nest_size(all, 0) == 0)
+        return (broadcast_sum){p->slopes, *all, DACT_DSLOPES, true};
+    return split_loops(all->rank, all->loops, DACT_X, DACT_DSLOPES, true);
+}
+
 static void defaults(void *args) {
     *(ops_act_backward_args *)args = ops_act_backward_defaults();
 }
@@ -111,6 +118,8 @@ const op_def act_backward_op = {
     .analyze = analyze,
     .problem_bytes = sizeof(act_backward_problem),
     .refine_operand = refine_operand,
+    .cpu = &act_backward_cpu_solvers,
+    .cuda = IF_CUDA(&act_backward_cuda_solvers),
     .reference = &act_backward_reference,
     .syntax = &act_backward_syntax,
 };

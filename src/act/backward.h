@@ -3,6 +3,7 @@
 #define OPS_ACT_BACKWARD_INTERNAL_H
 
 #include "act/act.h"
+#include "core/broadcast_sum.h"
 
 #include <ops/act_backward.h>
 
@@ -36,6 +37,8 @@ static inline float upper_kink(const activation *act) {
 
 /* The forward call, with x and y of dy's shape. */
 ops_act_args act_forward_of(const ops_act_backward_args *args);
+
+broadcast_sum sum_of_slopes(const act_backward_problem *p);
 
 ops_status check_act_backward_types(const void *args);
 

@@ -1,8 +1,9 @@
 /* Activation on the CPU: contiguous runs go straight to the kernel, and others through a buffer. */
 #include "act/act.h"
 #include "act/activate.h"
-#include "core/arguments.h"
+#include "core/float_types.h"
 #include "core/streaming.h"
+#include "tensor/convert.h"
 
 enum { KNOB_STREAM };
 
@@ -12,39 +13,44 @@ enum {
     RUN_CYCLES = 30
 };
 
-static const float *contiguous(const float *from, int64_t step, int64_t count, float *buffer) {
-    for (int64_t i = 0; step != 1 && i < count; i++)
-        buffer[i] = from[i * step];
-    return step == 1 ? from : buffer;
+static view run_at(const launch *l, const cursor *at, int operand) {
+    const act_problem *p = l->problem;
+    return view_from((view){l->data[operand], p->dtype, 0, p->elements.loops[0].stride[operand]},
+                     at->offset[operand]);
+}
+
+static view dense_like(view run, void *buffer) {
+    return (view){run.col == 1 ? run.data : buffer, run.dtype, 0, 1};
+}
+
+static void copy_run(const launch *l, view to, view from, int64_t count) {
+    if (to.data != from.data)
+        SIMD_PICK(convert_kernels, l->machine)->convert(to, from, 1, count);
 }
 
 /* Activates the first elements of a run of `count`, and tells how many. */
 static int64_t activate_run(const launch *l, const cursor *at, int64_t count) {
     const act_problem *p = l->problem;
     const activate_kernels *kernels = SIMD_PICK(activate_kernels, l->machine);
-    const int64_t *step = p->elements.loops[0].stride;
-    if (step[ACT_X] != 1 || step[ACT_Y] != 1 || (uint64_t)step[ACT_SLOPES] > 1)
+    view x = run_at(l, at, ACT_X), y = run_at(l, at, ACT_Y), slopes = run_at(l, at, ACT_SLOPES);
+    if (x.col != 1 || y.col != 1 || (uint64_t)slopes.col > 1)
         count = min64(count, STAGED);
     float staged[STAGED], staged_slopes[STAGED];
-    const float *x =
-        contiguous((const float *)l->data[ACT_X] + at->offset[ACT_X], step[ACT_X], count, staged);
-    float *y = (float *)l->data[ACT_Y] + at->offset[ACT_Y], *result = step[ACT_Y] == 1 ? y : staged;
-
+    view from = dense_like(x, staged), result = dense_like(y, staged);
+    copy_run(l, from, x, count);
+    act_span span = {from.data, result.data,
+                     p->dtype,  p->dtype,
+                     count,     l->config->knob[KNOB_STREAM] && x.data != y.data && count > STAGED};
     activation act = p->act;
-    const float *slopes = l->data[ACT_SLOPES];
-    if (slopes) {
-        slopes += at->offset[ACT_SLOPES];
-        act.slope = *slopes;
+    if (slopes.col) {
+        view own = dense_like(slopes, staged_slopes);
+        copy_run(l, own, slopes, count);
+        kernels->prelu(own.data, span, 1);
+    } else {
+        act.slope = slopes.data ? (float)ops_element_get(p->dtype, slopes.data, 0) : act.slope;
+        kernels->convert(&act, span);
     }
-    if (slopes && step[ACT_SLOPES])
-        kernels->prelu(contiguous(slopes, step[ACT_SLOPES], count, staged_slopes), x, result, count,
-                       1);
-    else if (l->config->knob[KNOB_STREAM] && result == y && x != y && count > STAGED)
-        kernels->stream(&act, x, y, count);
-    else
-        kernels->activate(&act, x, result, count);
-    for (int64_t i = 0; result != y && i < count; i++)
-        y[i * step[ACT_Y]] = result[i];
+    copy_run(l, y, result, count);
     return count;
 }
 
@@ -59,12 +65,13 @@ static bool repeats_slopes(const nest *elements) {
 static void run_pixels(const void *state, int64_t task, void *slot) {
     (void)slot;
     const launch *l = state;
-    const loop *loops = ((const act_problem *)l->problem)->elements.loops;
-    range pixels = items_of_task(l, loops[1].size, task);
-    int64_t channels = loops[0].size, first = pixels.first * channels;
-    SIMD_PICK(activate_kernels, l->machine)
-        ->prelu(l->data[ACT_SLOPES], (const float *)l->data[ACT_X] + first,
-                (float *)l->data[ACT_Y] + first, channels, pixels.count);
+    const act_problem *p = l->problem;
+    range pixels = items_of_task(l, p->elements.loops[1].size, task);
+    int64_t channels = p->elements.loops[0].size;
+    cursor at = cursor_at(&p->elements, pixels.first * channels);
+    act_span span = {run_at(l, &at, ACT_X).data, run_at(l, &at, ACT_Y).data, p->dtype, p->dtype,
+                     channels};
+    SIMD_PICK(activate_kernels, l->machine)->prelu(l->data[ACT_SLOPES], span, pixels.count);
 }
 
 static void run_task(const void *state, int64_t task, void *slot) {
@@ -94,10 +101,10 @@ static void propose(const request *r, offers *to) {
                     (inner->stride[ACT_X] != 1) + (inner->stride[ACT_Y] != 1);
     config c = {0};
     spread(&c, r->machine, ceil_div(elements, TASK_UNIT), cycles * TASK_UNIT);
-    offer_both_stores(to, c, KNOB_STREAM, elements);
+    offer_both_stores(to, c, KNOB_STREAM, elements * dtypes[p->dtype].bytes / 4);
 }
 
 static const solver act_runs = {"act.runs", NULL, propose, run};
 
-const solver_list act_cpu_solvers = {check_floats_are_f32,
+const solver_list act_cpu_solvers = {check_one_float_type,
                                      (const solver *const[]){&act_runs, NULL}};

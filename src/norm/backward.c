@@ -1,7 +1,6 @@
 /* The public entries and descriptions of the norms' gradients. */
 #include "norm/backward.h"
 
-#include "core/float_types.h"
 #include "core/gradients.h"
 #include "core/run.h"
 
@@ -85,12 +84,6 @@ dnorm_call dnorm_call_of(const void *args) {
     return c;
 }
 
-ops_status check_norm_backward_types(const void *args) {
-    return check_float_types(args,
-                             (const char *[]){"scale", "shift", "mean", "inv_std", "running_mean",
-                                              "running_var", "dscale", "dshift", NULL});
-}
-
 static void refine_operand(const void *args, int operand, ops_operand *described) {
     dnorm_call c = dnorm_call_of(args);
     refine_gradient(c.accumulate, described);
@@ -130,7 +123,8 @@ static void rmsnorm_defaults(void *args) {
     .operands = word##_operands, .operand_count = COUNT_OF(word##_operands),                       \
     .analyze = analyze_norm_backward, .problem_bytes = sizeof(dnorm_problem),                      \
     .refine_operand = refine_operand, .reference = &norm_backward_reference,                       \
-    .syntax = &word##_backward_syntax
+    .syntax = &word##_backward_syntax, .cpu = &norm_backward_cpu_solvers,                          \
+    .cuda = IF_CUDA(&norm_backward_cuda_solvers)
 
 const op_def batchnorm_backward_op = {BACKWARD(batchnorm, OPS_KIND_BATCHNORM_BACKWARD),
                                       .bytes = batchnorm_bytes};

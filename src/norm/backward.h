@@ -8,6 +8,8 @@
 
 #include <ops/norm_backward.h>
 
+#include <stdlib.h>
+
 /* Every tensor that a call can have. For inference, the statistics are the running ones. */
 enum {
     DNORM_X,
@@ -65,7 +67,7 @@ typedef struct dnorm_problem {
     ops_dtype dtype[DNORM_TENSORS]; /* 0 if absent, empty or not needed */
     int16_t operand[DNORM_TENSORS];
     bool given_statistics; /* inference: DNORM_INV_STD holds variances */
-    bool accumulate;
+    bool accumulate, reproducible;
     float epsilon;
     activation act;
     int64_t groups, members;
@@ -89,6 +91,28 @@ static inline void *dnorm_data(const launch *l, int tensor) {
     return p->dtype[tensor] ? l->data[p->operand[tensor]] : NULL;
 }
 
+static inline sum_target dnorm_target(const launch *l, int tensor) {
+    const dnorm_problem *p = (const dnorm_problem *)l->problem;
+    return (sum_target){dnorm_data(l, tensor), p->dtype[tensor], p->accumulate};
+}
+
+static inline bool has_parameter_gradients(const dnorm_problem *p) {
+    return p->dtype[DNORM_DSCALE] || p->dtype[DNORM_DSHIFT];
+}
+
+/* Whether the call needs the averages of g and g * normal. */
+static inline bool needs_averages(const dnorm_problem *p) {
+    return !p->given_statistics &&
+           (p->dtype[DNORM_DX] || (is_row_norm(p->kind) && p->dtype[DNORM_DRESIDUAL]));
+}
+
+/* Whether the view's channels lie closer together in x than its pixels. */
+static inline bool has_channels_last(const dnorm_problem *p) {
+    const dnorm_axis *channels = &p->view[CHANNELS], *pixels = &p->view[PIXELS];
+    return pixels->size == 1 || (channels->size > 1 &&
+                                 llabs(channels->stride[DNORM_X]) < llabs(pixels->stride[DNORM_X]));
+}
+
 /* Whether all tensors of x's shape are contiguous along an axis of the view. */
 static inline bool is_contiguous_along(const dnorm_problem *p, int axis) {
     for (int t = 0; t < DNORM_IMAGES; t++)
@@ -98,7 +122,6 @@ static inline bool is_contiguous_along(const dnorm_problem *p, int axis) {
 }
 
 ops_status analyze_norm_backward(const void *args, void *problem);
-ops_status check_norm_backward_types(const void *args);
 
 extern const solver_list norm_backward_cpu_solvers, norm_backward_cuda_solvers;
 extern const struct case_syntax batchnorm_backward_syntax, groupnorm_backward_syntax,

@@ -148,6 +148,7 @@ ops_status analyze_norm_backward(const void *args, void *problem) {
     TRY(check_accumulate(c.accumulate, c.reserved));
     p->kind = c.forward.kind, p->act = c.forward.act, p->epsilon = c.forward.epsilon;
     p->given_statistics = !c.forward.training, p->accumulate = c.accumulate;
+    p->reproducible = ((const ops_args *)args)->reproducible;
     for (int t = 0; t < DNORM_TENSORS; t++) {
         bool present = c.tensor[t] && ops_tensor_elements(c.tensor[t]) > 0;
         p->operand[t] = (int16_t)c.operand[t];

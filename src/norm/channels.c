@@ -112,16 +112,15 @@ static void merge(const void *state, int64_t task, void *slot) {
 }
 
 static channel_table make_table(const norm_run *r, const layout *s, int64_t set, float *slot) {
-    const int64_t *step = r->problem->vector_stride, pitch = s->joined * s->pitch;
+    const int64_t pitch = s->joined * s->pitch;
     const channel_kernels *kernels = SIMD_PICK(channel_kernels, r->launch->machine);
     channel_table table = {slot, slot + pitch, slot + 2 * pitch};
     if (r->problem->given_statistics) {
-        kernels->fill_table(
-            r, (const float *[]){r->data[NORM_RUNNING_MEAN], r->data[NORM_RUNNING_VAR]},
-            (int64_t[]){step[NORM_RUNNING_MEAN], step[NORM_RUNNING_VAR]}, table);
+        kernels->fill_table(r, vector_of(r, NORM_RUNNING_MEAN), vector_of(r, NORM_RUNNING_VAR),
+                            table);
     } else {
         const float *mean = statistics_of_set(r, s, set);
-        kernels->fill_table(r, (const float *[]){mean, mean + s->pitch}, (int64_t[]){1, 1}, table);
+        kernels->fill_table(r, float_view(mean, 0), float_view(mean + s->pitch, 0), table);
     }
     for (int64_t done = s->channels; done < s->joined * s->channels; done *= 2)
         for (float *array = slot; array < slot + 3 * pitch; array += pitch)
@@ -179,7 +178,7 @@ static void propose(const request *r, offers *to) {
                  (double)(s.joined * s.parts * s.channels * MERGE_CYCLES) / (double)s.pixels;
     }
     spread(&c, r->machine, ceil_div(s.sets * s.pixels, s.joined), cycles);
-    offer_both_stores(to, c, KNOB_STREAM, s.sets * s.pixels * s.channels);
+    offer_norm_stores(r, to, c);
 }
 
 const solver norm_channels = {"norm.channels", refuse, propose, run};

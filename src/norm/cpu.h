@@ -2,6 +2,7 @@
 #ifndef OPS_NORM_CPU_H
 #define OPS_NORM_CPU_H
 
+#include "core/view.h"
 #include "norm/norm.h"
 
 #include <math.h>
@@ -27,11 +28,23 @@ static inline float variance_of(moments m) {
 typedef struct norm_run {
     const launch *launch;
     const norm_problem *problem;
-    float *data[NORM_TENSORS]; /* null if absent */
-    bool stream;               /* y is stored past the caches */
+    void *data[NORM_TENSORS]; /* null if absent */
+    ops_dtype dtype;          /* of x and the others of its shape */
+    bool stream;              /* y is stored past the caches */
 } norm_run;
 
 norm_run norm_run_of(const launch *l, bool stream);
+
+/* An element of a small tensor, whose type may differ from x's. */
+static inline float read_float(const norm_run *r, int tensor, int64_t offset) {
+    ops_dtype dtype = r->problem->dtype[tensor];
+    return dtype == OPS_F32 ? ((const float *)r->data[tensor])[offset]
+                            : (float)ops_element_get(dtype, r->data[tensor], offset);
+}
+
+static inline view vector_of(const norm_run *r, int tensor) {
+    return (view){r->data[tensor], r->problem->dtype[tensor], 0, r->problem->vector_stride[tensor]};
+}
 
 /* Writes those of mean, inv_std, next_mean and next_var that the call has, for the group at `at`.
  */
@@ -64,12 +77,14 @@ SIMD_DECLARE(group_kernels, group_kernels);
 
 typedef struct channel_kernels {
     void (*measure_channels)(const norm_run *r, const pixel_rows *pixels, channel_moments to);
-    /* The statistics have one value for each channel, `step` apart. */
-    void (*fill_table)(const norm_run *r, const float *const statistics[2], const int64_t step[2],
-                       channel_table to);
+    /* The mean and the variance have a column for each channel. */
+    void (*fill_table)(const norm_run *r, view mean, view variance, channel_table to);
     void (*normalize_channels)(const norm_run *r, const pixel_rows *pixels, channel_table table);
 } channel_kernels;
 SIMD_DECLARE(channel_kernels, channel_kernels);
+
+/* Offers a configuration with either kind of stores, told apart by its first knob. */
+void offer_norm_stores(const request *r, offers *to, config c);
 
 extern const solver norm_channels, norm_groups;
 

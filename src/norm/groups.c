@@ -61,7 +61,7 @@ static void propose(const request *r, offers *to) {
     double cycles = member_cycles * (double)members + RUN_CYCLES;
     config c = {0};
     spread(&c, r->machine, groups, cycles);
-    offer_both_stores(to, c, KNOB_STREAM, groups * members);
+    offer_norm_stores(r, to, c);
 
     int64_t parts = min64(ceil_div(2 * r->machine->threads, groups), members / PART_UNIT);
     if (parts < 2 || (r->reproducible && !p->given_statistics))
@@ -71,7 +71,7 @@ static void propose(const request *r, offers *to) {
                  .shared_bytes =
                      p->given_statistics ? 0 : groups * parts * (int64_t)sizeof(moments)};
     schedule(&c, r->machine, groups * parts, second_pass * cycles / (double)parts);
-    offer_both_stores(to, c, KNOB_STREAM, groups * members);
+    offer_norm_stores(r, to, c);
 }
 
 const solver norm_groups = {"norm.groups", NULL, propose, run};

@@ -1,6 +1,7 @@
 /* The norms' public entries and descriptions. */
 #include "norm/norm.h"
 
+#include "core/float_types.h"
 #include "core/run.h"
 
 #define OPTIONAL_INPUT(type, member, ...)                                                          \
@@ -75,6 +76,12 @@ norm_call norm_call_of(const void *args) {
         c.tensor[t] = c.operand[t] < 0 ? NULL : *operand_slot(op, args, c.operand[t]);
     }
     return c;
+}
+
+ops_status check_norm_types(const void *args) {
+    return check_float_types(args, (const char *[]){"scale", "shift", "mean", "inv_std",
+                                                    "running_mean", "running_var", "next_mean",
+                                                    "next_var", "dscale", "dshift", NULL});
 }
 
 static void refine_batchnorm_operand(const void *args, int operand, ops_operand *described) {

@@ -89,6 +89,8 @@ ops_status statistics_of(const norm_call *c, ops_dtype dtype, ops_tensor *statis
 ops_status typical_parameters(const norm_call *c, ops_tensor *statistics, ops_tensor *affine);
 extern const char *const batchnorm_mode_words[];
 
+/* For the gradients too. */
+ops_status check_norm_types(const void *args);
 ops_status check_epsilon(float epsilon);
 ops_status analyze_norm(const void *args, void *problem);
 

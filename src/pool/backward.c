@@ -31,6 +31,8 @@ static ops_status analyze(const void *untyped, void *problem) {
         return INVALID("a maximum's gradient requires exactly one of x and indices");
     p->dx = p->pool.x, p->accumulate = args->accumulate;
     p->pool.x = args->x ? pool_strides_of(args->x) : p->dx;
+    if (args->mode == OPS_POOL_MAX && args->x)
+        number_positions(&p->pool, OPS_INDEX_PLANE);
     return OPS_OK;
 }
 
@@ -59,6 +61,8 @@ const op_def pool_backward_op = {
     .analyze = analyze,
     .problem_bytes = sizeof(pool_backward_problem),
     .refine_operand = refine_operand,
+    .cpu = &pool_backward_cpu_solvers,
+    .cuda = IF_CUDA(&pool_backward_cuda_solvers),
     .reference = &pool_backward_reference,
     .syntax = &pool_backward_syntax,
 };

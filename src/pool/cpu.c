@@ -1,5 +1,4 @@
 /* Pooling on the CPU. Each solver is one kernel, and cuts y into tiles that suit it. */
-#include "core/arguments.h"
 #include "core/streaming.h"
 #include "pool/kernels.h"
 
@@ -21,15 +20,9 @@ static int64_t count_tiles(const pool_problem *p, const int64_t *knob) {
            knob[KNOB_COLUMNS];
 }
 
-static int64_t take_digit(int64_t *number, int64_t base) {
-    int64_t digit = *number % base;
-    *number /= base;
-    return digit;
-}
-
 /* Planes may be cut anywhere, but neighbouring channels share cache lines and vectors. */
 static int64_t channel_unit(const pool_problem *p) {
-    return p->x.channel == 1 || p->indices.channel ? MAX_LANES : 1;
+    return p->x.channel == 1 || p->indices.channel ? CACHE_LINE / dtypes[p->dtype].bytes : 1;
 }
 
 static void run_task(const void *state, int64_t task, void *slot) {
@@ -49,8 +42,9 @@ static void run_task(const void *state, int64_t task, void *slot) {
         t.channels = split_evenly(p->channels, channel_unit(p), knob[KNOB_CHANNELS],
                                   take_digit(&number, knob[KNOB_CHANNELS]));
         t.image = number;
-        t.x = (const float *)l->data[POOL_X] + t.image * p->x.image;
-        t.y = (float *)l->data[POOL_Y] + t.image * p->y.image;
+        t.element_bytes = dtypes[p->dtype].bytes, t.zero_point = l->data[POOL_ZERO_POINT];
+        t.x = (const char *)l->data[POOL_X] + t.image * p->x.image * t.element_bytes;
+        t.y = (char *)l->data[POOL_Y] + t.image * p->y.image * t.element_bytes;
         if (p->index_dtype)
             t.indices = (char *)l->data[POOL_INDICES] +
                         t.image * p->indices.image * dtypes[p->index_dtype].bytes;
@@ -98,7 +92,8 @@ static void offer_tiles(const request *r, offers *to, tiling how) {
         p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in * p->batch * p->channels;
     if (how.can_stream)
         offer_both_stores(to, c, KNOB_STREAM,
-                          inputs / 2 + slices * height * width * p->channels / 2);
+                          (inputs + slices * height * width * p->channels) *
+                              dtypes[p->dtype].bytes / 8);
     else
         offer(to, &c);
 }
@@ -117,11 +112,20 @@ static int64_t windows_within(const pool_axis *a, int64_t room) {
                                                 : floor_div(room - input_span(a, 1), a->stride) + 1;
 }
 
+static const char *refuse_general(const request *r) {
+    return is_float(((const pool_problem *)r->problem)->dtype) ? NULL : "it is for float types";
+}
+
+/* What the kernels that fold have in common. */
+static const char *refuse_folds(const request *r) {
+    return ((const pool_problem *)r->problem)->index_dtype ? "it gives no indices"
+                                                           : refuse_general(r);
+}
+
 static const char *refuse_channels(const request *r) {
     const pool_problem *p = r->problem;
-    if (p->index_dtype)
-        return "it gives no indices";
-    return p->x.channel == 1 && p->y.channel == 1 ? NULL : "the channels must be contiguous";
+    return p->x.channel == 1 && p->y.channel == 1 ? refuse_folds(r)
+                                                  : "the channels must be contiguous";
 }
 
 static void propose_channels(const request *r, offers *to) {
@@ -157,11 +161,10 @@ static int64_t row_tile_columns(const pool_problem *p) {
 
 static const char *refuse_rows(const request *r) {
     const pool_problem *p = r->problem;
-    if (p->index_dtype)
-        return "it gives no indices";
     if (p->x.axis[WIDTH] != 1 || (p->y.axis[WIDTH] != 1 && p->axis[WIDTH].out > 1))
         return "the rows must be contiguous";
-    return row_tile_columns(p) < 1 ? "windows must slide, and fit the first-level cache" : NULL;
+    return row_tile_columns(p) < 1 ? "windows must slide, and fit the first-level cache"
+                                   : refuse_folds(r);
 }
 
 static void propose_rows(const request *r, offers *to) {
@@ -181,7 +184,7 @@ static const char *refuse_planes(const request *r) {
         if (a->out > 1 || window_of(a, 0).count < a->in || (a->in > 1 && p->x.axis[axis] != dense))
             return "each window must be a whole contiguous plane";
     }
-    return p->index_dtype ? "it gives no indices" : NULL;
+    return refuse_folds(r);
 }
 
 static void propose_planes(const request *r, offers *to) {
@@ -197,6 +200,19 @@ static void propose_general(const request *r, offers *to) {
     offer_tiles(r, to, (tiling){.cycles_per_pixel = channel_vectors(r) * vector});
 }
 
+static const char *refuse_bytes(const request *r) {
+    return is_byte_type(((const pool_problem *)r->problem)->dtype) ? NULL : "it is for u8 and s8";
+}
+
+static void propose_bytes(const request *r, offers *to) {
+    const pool_problem *p = r->problem;
+    double vector = band_rows(p) * (double)p->axis[WIDTH].taps + FOLD_CYCLES;
+    double vectors = p->index_dtype      ? (double)p->channels
+                     : p->x.channel == 1 ? (double)ceil_div(p->channels, 4 * r->machine->lanes)
+                                         : channel_vectors(r);
+    offer_tiles(r, to, (tiling){.cycles_per_pixel = vectors * vector});
+}
+
 #define POOL_SOLVER(table, kernel, refuse)                                                         \
     static ops_status run_##kernel(const launch *l) {                                              \
         pool_run r = {l, SIMD_PICK(table, l->machine)->kernel};                                    \
@@ -209,12 +225,9 @@ POOL_SOLVER(pool_kernels, planes, refuse_planes);
 POOL_SOLVER(pool_kernels, rows, refuse_rows);
 POOL_SOLVER(pool_kernels, separable, refuse_separable);
 POOL_SOLVER(pool_kernels, channels, refuse_channels);
-POOL_SOLVER(general_pool_kernels, general, NULL);
-
-static ops_status check_types(const void *args) {
-    TRY(check_float("x", ((const ops_pool_args *)args)->x));
-    return check_floats_are_f32(args);
-}
+POOL_SOLVER(byte_pool_kernels, bytes, refuse_bytes);
+POOL_SOLVER(general_pool_kernels, general, refuse_general);
 
 const solver_list pool_cpu_solvers = {
-    check_types, (const solver *const[]){&planes, &rows, &separable, &channels, &general, NULL}};
+    check_pool_types,
+    (const solver *const[]){&planes, &rows, &separable, &channels, &bytes, &general, NULL}};

@@ -17,7 +17,7 @@ SIMD_INLINE void challenge(tally *best, vf value, int64_t number) {
     best->value = larger;
 }
 
-SIMD_INLINE tally tally_window(const pool_problem *p, const float *x, const pool_window *w,
+SIMD_INLINE tally tally_window(const pool_problem *p, const void *x, const pool_window *w,
                                int64_t lanes) {
     bool is_max = p->mode == OPS_POOL_MAX;
     tally all = {vf_set(identity_of(is_max)), vf_zero(), vf_zero()};
@@ -32,7 +32,8 @@ SIMD_INLINE tally tally_window(const pool_problem *p, const float *x, const pool
                     offset += tap[axis] * p->axis[axis].dilation * p->x.axis[axis];
                     number += tap[axis] * p->axis[axis].dilation * p->numbering.axis[axis];
                 }
-                vf value = vf_gather_upto(x + offset, p->x.channel, lanes);
+                vf value =
+                    vf_gather_upto_as(p->dtype, float_at(p->dtype, x, offset), p->x.channel, lanes);
                 if (is_max)
                     challenge(&all, value, number);
                 else
@@ -53,10 +54,7 @@ SIMD_INLINE void store_indices(const pool_tile *t, const tally *best, int64_t fi
     for (int64_t i = 0; i < lanes; i++) {
         int64_t number =
             first + i * p->numbering.channel + (int64_t)((uint64_t)high[i] << 32 | low[i]);
-        if (p->index_dtype == OPS_S64)
-            ((int64_t *)t->indices)[offset + i * p->indices.channel] = number;
-        else
-            ((int32_t *)t->indices)[offset + i * p->indices.channel] = (int32_t)number;
+        store_index(t, offset + i * p->indices.channel, number);
     }
 }
 
@@ -65,19 +63,19 @@ SIMD_INLINE void pool_vector(const pool_tile *t, int64_t channel, int64_t lanes,
     const pool_problem *p = t->problem;
     const int64_t out[AXES] = {t->depth, row, column};
     pool_window w[AXES];
-    const float *x = t->x + channel * p->x.channel;
+    int64_t corner = channel * p->x.channel;
     int64_t number = t->image * p->numbering.image + channel * p->numbering.channel;
     float divisor = p->divisor ? (float)p->divisor : 1;
     UNROLLED_FOR (axis, AXES) {
         w[axis] = window_of(&p->axis[axis], out[axis]);
-        x += w[axis].first * p->x.axis[axis];
+        corner += w[axis].first * p->x.axis[axis];
         number += w[axis].first * p->numbering.axis[axis];
         divisor *= counted(p, w[axis]);
     }
-    tally all = tally_window(p, x, w, lanes);
-    vf_scatter_upto(output_at(t, channel, row, column), p->y.channel,
-                    p->mode == OPS_POOL_MAX ? all.value : vf_div(all.value, vf_set(divisor)),
-                    lanes);
+    tally all = tally_window(p, float_at(p->dtype, t->x, corner), w, lanes);
+    vf_scatter_upto_as(p->dtype, output_at(t, channel, row, column), p->y.channel,
+                       p->mode == OPS_POOL_MAX ? all.value : vf_div(all.value, vf_set(divisor)),
+                       lanes);
     if (t->indices)
         store_indices(t, &all, number, offset_in(&p->indices, t, channel, row, column), lanes);
 }

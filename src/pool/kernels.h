@@ -12,10 +12,10 @@ enum {
 /* A box of outputs in one image, at one depth. */
 typedef struct pool_tile {
     const pool_problem *problem;
-    const float *x; /* each at the image's start */
-    float *y;
-    void *indices;
-    int64_t image, depth;
+    const void *x; /* each at the image's start */
+    void *y, *indices;
+    const uint8_t *zero_point;
+    int64_t element_bytes, image, depth;
     range channels, rows, columns;
     float *scratch;
     bool stream; /* the channels kernel stores y past the caches */
@@ -37,6 +37,12 @@ typedef struct general_pool_kernels {
     pool_kernel general;
 } general_pool_kernels;
 SIMD_DECLARE(general_pool_kernels, general_pool_kernels);
+
+/* For every problem of u8 or s8. */
+typedef struct byte_pool_kernels {
+    pool_kernel bytes;
+} byte_pool_kernels;
+SIMD_DECLARE(byte_pool_kernels, byte_pool_kernels);
 
 /* What the rows kernel may read past the end of its scratch rows. */
 enum { ROW_SLACK = 2 * MAX_LANES };

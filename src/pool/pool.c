@@ -105,6 +105,21 @@ image_strides pool_strides_of(const ops_tensor *t) {
     return found;
 }
 
+int64_t number_positions(pool_problem *p, ops_pool_indexing indexing) {
+    int64_t count = 1;
+    for (int i = 0; i < AXES; i++) {
+        int axis = indexing == OPS_INDEX_COLUMN_MAJOR ? i : AXES - 1 - i;
+        p->numbering.axis[axis] = count;
+        count *= p->axis[axis].in;
+    }
+    if (indexing != OPS_INDEX_PLANE) {
+        p->numbering.channel = count;
+        p->numbering.image = count * p->channels;
+        count *= p->channels * p->batch;
+    }
+    return count;
+}
+
 static ops_status analyze_indices(const ops_pool_args *args, pool_problem *p) {
     const ops_tensor *indices = args->indices;
     if (args->mode != OPS_POOL_MAX)
@@ -113,17 +128,7 @@ static ops_status analyze_indices(const ops_pool_args *args, pool_problem *p) {
         return UNSUPPORTED("the type of indices (%s) must be s64 or s32",
                            dtype_names[indices->dtype]);
     TRY(check_shape("indices", indices, args->y->rank, args->y->shape));
-    int64_t count = 1;
-    for (int i = 0; i < AXES; i++) {
-        int axis = args->indexing == OPS_INDEX_COLUMN_MAJOR ? i : AXES - 1 - i;
-        p->numbering.axis[axis] = count;
-        count *= p->axis[axis].in;
-    }
-    if (args->indexing != OPS_INDEX_PLANE) {
-        p->numbering.channel = count;
-        p->numbering.image = count * p->channels;
-        count *= p->channels * p->batch;
-    }
+    int64_t count = number_positions(p, args->indexing);
     if (indices->dtype == OPS_S32 && count - 1 > INT32_MAX)
         return INVALID("the type of indices (s32) must be s64 to count %" PRId64 " elements",
                        count);

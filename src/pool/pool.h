@@ -53,6 +53,18 @@ static inline pool_window window_of(const pool_axis *a, int64_t out) {
                          min64(a->taps, ceil_div(a->in + a->pad_after - start, a->dilation))};
 }
 
+/* What one axis adds to the divisor of an average. */
+static inline float counted(const pool_problem *p, pool_window w) {
+    return p->divisor ? 1 : (float)(p->count_pad ? w.padded_count : w.count);
+}
+
+/* For taking apart the number of a tile. */
+static inline int64_t take_digit(int64_t *number, int64_t base) {
+    int64_t digit = *number % base;
+    *number /= base;
+    return digit;
+}
+
 /* The size of an output axis that is not adaptive. */
 ops_status pool_output_size(const ops_pool_args *args, int axis, int64_t in, int64_t *out);
 
@@ -60,7 +72,14 @@ ops_status pool_output_size(const ops_pool_args *args, int axis, int64_t in, int
 ops_status analyze_windows(const ops_pool_args *args, const char *x_name, const char *y_name,
                            pool_problem *p);
 
+/* Sets the numbering, and returns how many positions it counts. */
+int64_t number_positions(pool_problem *p, ops_pool_indexing indexing);
+
 image_strides pool_strides_of(const ops_tensor *t);
+
+/* A sum of bytes up to this, divided in f32 and rounded to an integer, is rounded exactly: its
+ * quotient is a tie or at least 1 / (2 * divisor) from one, which is more than f32's error. */
+enum { EXACT_BYTE_SUM = (1 << 23) - 1 };
 
 static inline bool is_byte_type(ops_dtype dtype) {
     return dtype == OPS_U8 || dtype == OPS_S8;

@@ -3,7 +3,7 @@
 #define OPS_POOL_TILE_H
 
 #include "pool/kernels.h"
-#include "simd/simd.h"
+#include "simd/runs.h"
 
 #include <math.h>
 
@@ -17,19 +17,29 @@ SIMD_INLINE float identity_of(bool is_max) {
     return is_max ? -INFINITY : 0;
 }
 
-/* What one axis adds to the divisor of an average. */
-SIMD_INLINE float counted(const pool_problem *p, pool_window w) {
-    return p->divisor ? 1 : (float)(p->count_pad ? w.padded_count : w.count);
-}
-
 SIMD_INLINE int64_t offset_in(const image_strides *s, const pool_tile *t, int64_t channel,
                               int64_t row, int64_t column) {
     return channel * s->channel + t->depth * s->axis[DEPTH] + row * s->axis[HEIGHT] +
            column * s->axis[WIDTH];
 }
 
-SIMD_INLINE float *output_at(const pool_tile *t, int64_t channel, int64_t row, int64_t column) {
-    return t->y + offset_in(&t->problem->y, t, channel, row, column);
+SIMD_INLINE void *output_at(const pool_tile *t, int64_t channel, int64_t row, int64_t column) {
+    return (char *)t->y + offset_in(&t->problem->y, t, channel, row, column) * t->element_bytes;
+}
+
+SIMD_INLINE void store_index(const pool_tile *t, int64_t offset, int64_t number) {
+    if (t->problem->index_dtype == OPS_S64)
+        ((int64_t *)t->indices)[offset] = number;
+    else
+        ((int32_t *)t->indices)[offset] = (int32_t)number;
+}
+
+/* How many windows of `part`, from `out` on, are `w` moved along by the stride. */
+SIMD_INLINE int64_t windows_alike(const pool_axis *a, pool_window w, int64_t out, range part) {
+    if (a->adaptive || w.count < a->taps)
+        return 1;
+    return min64((a->in - w.first - input_span(a, 1)) / a->stride + 1,
+                 part.first + part.count - out);
 }
 
 #endif

@@ -2,13 +2,11 @@
  * it. Channels-last, they are one 16-byte chunk and neighbouring threads take the next chunks; in
  * any other layout they are four planes and neighbouring threads take the next windows.
  *
- * A small window is read as 3x3 tiles of independent loads. A large one is shared by a team. */
+ * A small window is read as 3x3 tiles of independent loads. A large one is shared by a team.
+ * Bytes are compared and summed as integers. */
 #include "cuda/epilogue.cuh"
 #include "cuda/team.cuh"
-
-extern "C" {
-#include "pool/pool.h"
-}
+#include "pool/spans.cuh"
 
 namespace {
 
@@ -18,43 +16,13 @@ constexpr int MEMBER_SHARE = 16; /* ...with one member for so many of them */
 
 enum method { AVERAGE, MAXIMUM, INDEXED_MAXIMUM };
 
-struct pool_job {
-    pool_problem p;
-    const void *x;
+struct pool_job : pool_geometry {
+    const void *x, *zero_point;
     void *y, *indices;
-    radix channel_runs, outs[AXES], dilations[AXES];
+    radix channel_runs;
     team_shape team;
     bool channels_last;
-};
-
-/* Like window_of(), in the arithmetic that a GPU is quick at. */
-struct span {
-    int first, count, padded_count;
-
-    span() = default;
-    DEVICE span(const pool_job &job, int axis, int out) {
-        const pool_axis &a = job.p.axis[axis];
-        if (a.adaptive) {
-            first = (int)job.outs[axis].quotient(out * a.in);
-            count = padded_count =
-                (int)job.outs[axis].quotient((out + 1) * a.in + a.out - 1) - first;
-            return;
-        }
-        const divisor &dilation = job.dilations[axis].fast;
-        const int start = out * (int)a.stride - (int)a.pad_before;
-        if (a.dilation == 1) {
-            first = max(start, 0), count = min(start + (int)a.taps, (int)a.in) - first;
-            padded_count = min((int)a.taps, (int)(a.in + a.pad_after) - start);
-            return;
-        }
-        auto taps_before = [&](int end) {
-            return min((int)dilation.quotient(max(end - start, 0) + dilation.value - 1),
-                       (int)a.taps);
-        };
-        first = start + taps_before(0) * (int)a.dilation;
-        count = taps_before((int)a.in) - taps_before(0);
-        padded_count = taps_before((int)(a.in + a.pad_after));
-    }
+    int flip; /* the bit that makes an s8 the u8 that is 128 larger; 0 for u8 */
 };
 
 struct window {
@@ -86,27 +54,35 @@ struct window {
     }
 };
 
-/* What is known of one channel's window. Taps count in row-major order. */
-template <method METHOD>
-struct tally {
-    float value;
+template <typename V>
+constexpr V LOWEST = 0;
+template <>
+constexpr float LOWEST<float> = -INFINITY;
 
-    DEVICE static tally of(float x, int64_t) {
+/* What is known of one channel's window. Taps count in row-major order. */
+template <method METHOD, typename V>
+struct tally {
+    V value;
+
+    DEVICE static tally of(V x, int64_t) {
         return {x};
     }
     DEVICE static tally none() {
-        return {METHOD == AVERAGE ? 0 : -INFINITY};
+        return {METHOD == AVERAGE ? 0 : LOWEST<V>};
     }
     DEVICE tally operator+(tally other) const {
-        if (METHOD == AVERAGE)
-            return {value + other.value};
-        asm("max.NaN.f32 %0, %0, %1;" : "+f"(other.value) : "f"(value));
+        if constexpr (METHOD == AVERAGE)
+            other.value = value + other.value;
+        else if constexpr (std::is_integral_v<V>)
+            other.value = max(value, other.value);
+        else
+            asm("max.NaN.f32 %0, %0, %1;" : "+f"(other.value) : "f"(value));
         return other;
     }
 };
 
 template <>
-struct tally<INDEXED_MAXIMUM> {
+struct tally<INDEXED_MAXIMUM, float> {
     float value;
     int64_t tap;
 
@@ -122,6 +98,16 @@ struct tally<INDEXED_MAXIMUM> {
     }
 };
 
+static __device__ __noinline__ int rounded_wide_quotient(int sum, double divisor) {
+    return __double2int_rn(sum / divisor);
+}
+
+/* Up to EXACT_BYTE_SUM, no quotient in f32 is near enough to a tie to round the wrong way. */
+DEVICE int rounded_quotient(int sum, double divisor) {
+    return abs(sum) <= EXACT_BYTE_SUM ? __float2int_rn(__fdiv_rn((float)sum, (float)divisor))
+                                      : rounded_wide_quotient(sum, divisor);
+}
+
 /* 16-bit elements are compared two at a time, without a conversion. */
 template <typename T, int N>
 DEVICE void keep_larger(packet<T, N> &kept, const packet<T, N> &other) {
@@ -133,10 +119,12 @@ DEVICE void keep_larger(packet<T, N> &kept, const packet<T, N> &other) {
 template <typename T, bool CHUNKS, method METHOD>
 struct pooler {
     static constexpr int N = CHUNKS ? CHUNK_BYTES / sizeof(T) : PLANES;
+    static constexpr bool BYTES = sizeof(T) == 1;
+    using V = std::conditional_t<BYTES && METHOD != INDEXED_MAXIMUM, int, float>;
     const pool_job &job;
     const window w;
     const int channels; /* that exist, of the N */
-    tally<METHOD> tallies[N];
+    tally<METHOD, V> tallies[N];
 
     DEVICE pooler(const pool_job &j, int64_t position)
         : job(j), w(j, position, N),
@@ -144,7 +132,7 @@ struct pooler {
                    : CHUNKS             ? N
                                         : (int)min(j.p.channels - w.channel, (int64_t)N)) {
         UNROLLED_FOR (c, N)
-            tallies[c] = tally<METHOD>::none();
+            tallies[c] = tally<METHOD, V>::none();
     }
 
     DEVICE packet<T, N> load(bool wanted, const T *from) const {
@@ -153,17 +141,24 @@ struct pooler {
             loaded = load_if<N>(wanted, from);
         } else {
             UNROLLED_FOR (c, N)
-                loaded.at[c] = load_if<1>(wanted && c < channels, from + c * job.p.x.channel).at[0];
+                loaded.at[c] = wanted && c < channels ? from[c * job.p.x.channel] : T();
         }
         return loaded;
     }
 
     DEVICE void add(bool wanted, const packet<T, N> &loaded, int64_t tap) {
-        float x[N];
-        load_floats(loaded.at, x);
+        V x[N];
+        if constexpr (BYTES) {
+            UNROLLED_FOR (c, N)
+                x[c] =
+                    (((const uint32_t *)loaded.at)[c / 4] ^ job.flip * 0x01010101U) >> c % 4 * 8 &
+                    UINT8_MAX;
+        } else {
+            load_floats(loaded.at, x);
+        }
         UNROLLED_FOR (c, N)
             if (wanted)
-                tallies[c] = tallies[c] + tally<METHOD>::of(x[c], tap);
+                tallies[c] = tallies[c] + tally<METHOD, V>::of(x[c], tap);
     }
 
     DEVICE void add_tile(int d, int top, int left) {
@@ -194,20 +189,47 @@ struct pooler {
                             (int)(tap - row * w.spans[WIDTH].count));
     }
 
+    template <typename Real>
+    DEVICE Real divisor() const {
+        Real count = 1;
+        UNROLLED_FOR (axis, AXES)
+            count *= (Real)(job.p.count_pad ? w.spans[axis].padded_count : w.spans[axis].count);
+        return job.p.divisor ? (Real)job.p.divisor : count;
+    }
+
+    DEVICE packet<T, N> results() const {
+        packet<T, N> y;
+        if constexpr (BYTES) {
+            const int zero = (job.zero_point ? *(const T *)job.zero_point : 0) ^ job.flip;
+            const int zeros =
+                zero * w.spans[DEPTH].count * w.spans[HEIGHT].count * w.spans[WIDTH].count;
+            UNROLLED_FOR (c, N) {
+                int value = (int)tallies[c].value;
+                if (METHOD == AVERAGE)
+                    value = min(max(rounded_quotient(value - zeros, divisor<double>()), -zero),
+                                UINT8_MAX - zero) +
+                            zero;
+                y.at[c] = T(value ^ job.flip);
+            }
+        } else {
+            float values[N];
+            UNROLLED_FOR (c, N)
+                values[c] =
+                    METHOD == AVERAGE ? tallies[c].value / divisor<float>() : tallies[c].value;
+            store_floats(y.at, values);
+        }
+        return y;
+    }
+
     DEVICE void store() const {
         const pool_problem &p = job.p;
-        float count = 1, y[N];
-        UNROLLED_FOR (axis, AXES)
-            count *= (float)(p.count_pad ? w.spans[axis].padded_count : w.spans[axis].count);
-        UNROLLED_FOR (c, N)
-            y[c] = METHOD == AVERAGE ? tallies[c].value / (p.divisor ? (float)p.divisor : count)
-                                     : tallies[c].value;
+        const packet<T, N> y = results();
         T *to = (T *)job.y + w.offset(p.y, w.out[DEPTH], w.out[HEIGHT], w.out[WIDTH]);
         if constexpr (CHUNKS)
-            store_floats(to, y);
+            *(packet<T, N> *)to = y;
         UNROLLED_FOR (c, N) {
             if (!CHUNKS && c < channels)
-                to[c * p.y.channel] = T(y[c]);
+                to[c * p.y.channel] = y.at[c];
             if constexpr (METHOD == INDEXED_MAXIMUM)
                 if (c < channels)
                     store_index(c);
@@ -259,13 +281,6 @@ __launch_bounds__(TEAM_THREADS) void pool_in_teams(const __grid_constant__ pool_
         p.store();
 }
 
-bool has_chunks(const request *r, int operand, const image_strides &s) {
-    const pool_problem *p = (const pool_problem *)r->problem;
-    int64_t steps = p->channels | s.image | s.axis[DEPTH] | s.axis[HEIGHT] | s.axis[WIDTH];
-    return s.channel == 1 && r->alignment[operand] >= CHUNK_BYTES &&
-           steps % chunk_elements(p->dtype) == 0;
-}
-
 void propose(const request *r, offers *to) {
     const pool_problem *p = (const pool_problem *)r->problem;
     double in = 1, out = 1;
@@ -278,15 +293,17 @@ void propose(const request *r, offers *to) {
 template <typename T, bool CHUNKS, method METHOD>
 ops_status run_as(const launch *l) {
     const pool_problem &p = *(const pool_problem *)l->problem;
-    pool_job job = {p, l->data[POOL_X], l->data[POOL_Y], l->data[POOL_INDICES],
+    pool_job job = {p,
+                    l->data[POOL_X],
+                    l->data[POOL_ZERO_POINT],
+                    l->data[POOL_Y],
+                    l->data[POOL_INDICES],
                     ceil_div(p.channels, pooler<T, CHUNKS, METHOD>::N)};
     job.channels_last = p.x.channel == 1;
+    job.flip = p.dtype == OPS_S8 ? -INT8_MIN : 0;
     int64_t windows = p.batch * job.channel_runs.size, taps = 1;
-    for (int axis = 0; axis < AXES; axis++) {
-        const pool_axis &a = p.axis[axis];
-        job.outs[axis] = a.out, job.dilations[axis] = a.dilation;
+    for (const pool_axis &a : p.axis)
         windows *= a.out, taps *= min64(a.taps, a.in);
-    }
     if (taps <= TEAM_WINDOW)
         return launch_kernel(l, pool_alone<T, CHUNKS, METHOD>,
                              early_grid(ceil_div(windows, THREADS), THREADS), job);
@@ -295,22 +312,23 @@ ops_status run_as(const launch *l) {
     return launch_kernel(l, pool_in_teams<T, CHUNKS, METHOD>, job.team.grid_for(windows), job);
 }
 
-ops_status run(const launch *l) {
+template <typename T, bool CHUNKS>
+ops_status run_method(const launch *l) {
     const pool_problem *p = (const pool_problem *)l->problem;
-    return with_access(p->dtype, l->config->knob[0], [&](auto zero, auto width) {
-        using T = decltype(zero);
-        constexpr bool CHUNKS = decltype(width)::value > 1;
-        if (p->mode == OPS_POOL_AVERAGE)
-            return run_as<T, CHUNKS, AVERAGE>(l);
-        return p->index_dtype ? run_as<T, CHUNKS, INDEXED_MAXIMUM>(l)
-                              : run_as<T, CHUNKS, MAXIMUM>(l);
-    });
+    if (p->mode == OPS_POOL_AVERAGE)
+        return run_as<T, CHUNKS, AVERAGE>(l);
+    /* The tallies of a chunk of bytes with their taps would not fit the registers. */
+    return p->index_dtype        ? run_as < T, CHUNKS && sizeof(T) != 1,
+           INDEXED_MAXIMUM > (l) : run_as<T, CHUNKS, MAXIMUM>(l);
 }
 
-ops_status check_types(const void *untyped) {
-    const ops_pool_args *args = (const ops_pool_args *)untyped;
-    TRY(check_cuda_float(args->x));
-    return check_type_like("y", args->y, args->x, false);
+ops_status run(const launch *l) {
+    const pool_problem *p = (const pool_problem *)l->problem;
+    if (is_byte_type(p->dtype))
+        return l->config->knob[0] ? run_method<uint8_t, true>(l) : run_method<uint8_t, false>(l);
+    return with_access(p->dtype, l->config->knob[0], [&](auto zero, auto width) {
+        return run_method<decltype(zero), (decltype(width)::value > 1)>(l);
+    });
 }
 
 const solver windows = {"pool.cuda", nullptr, propose, run};
@@ -318,4 +336,4 @@ const solver *const solvers[] = {&windows, nullptr};
 
 } // namespace
 
-const solver_list pool_cuda_solvers = {check_types, solvers};
+const solver_list pool_cuda_solvers = {check_pool_types, solvers};

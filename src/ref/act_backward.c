@@ -24,11 +24,11 @@ static void compute(const void *untyped, int64_t piece, ref_sink *sink) {
         ref_index_in_box(&box, i, index);
         double dy = ref_element(args->dy, index),
                given = ref_element(args->x ? args->x : args->y, index);
-        if (args->slopes)
-            act.slope =
-                (float)ref_load(args->slopes, ref_broadcast_offset(args->slopes, box.rank, index));
         bounded derivative = args->x ? ref_derivative(&act, (bounded){given, 0})
                                      : ref_derivative_from_y(&act, given);
+        if (args->slopes && !(given > 0))
+            derivative.value =
+                ref_load(args->slopes, ref_broadcast_offset(args->slopes, box.rank, index));
         ref_add(&dslope, (bounded){given > 0 ? 0 : dy * given, 0});
         if (args->dx)
             ref_emit_gradient(sink, (ref_gradient){args->dx, DACT_DX, args->accumulate}, index,

@@ -23,7 +23,7 @@ static double exact(const activation *act, double x) {
     case OPS_ACT_NONE: return x;
     case OPS_ACT_RELU: return clamp(x, 0, INFINITY);
     case OPS_ACT_CLAMP: return clamp(x, act->low, act->high);
-    case OPS_ACT_PRELU: /* the caller sets the element's slope */
+    case OPS_ACT_PRELU: /* the caller applies the element's slope */
     case OPS_ACT_LEAKY_RELU: return x > 0 ? x : act->slope * x;
     case OPS_ACT_SIGMOID: return sigmoid(x);
     case OPS_ACT_TANH: return tanh(x);
@@ -88,7 +88,10 @@ bounded ref_activate(const activation *act, bounded x) {
 }
 
 static double exact_derivative(const activation *act, double x) {
-    const double cubic = 0.044715;
+    const double cubic = 0.044715, flat = 1e3; /* where every gate has reached its limit */
+    if (act->kind == OPS_ACT_SILU || act->kind == OPS_ACT_GELU || act->kind == OPS_ACT_GELU_TANH ||
+        act->kind == OPS_ACT_MISH)
+        x = clamp(x, -flat, flat);
     switch (act->kind) {
     case OPS_ACT_NONE: return 1;
     case OPS_ACT_RELU: return !(x <= 0);

@@ -53,6 +53,8 @@ const op_def softmax_backward_op = {
     .analyze = analyze,
     .problem_bytes = sizeof(softmax_problem),
     .refine_operand = refine_operand,
+    .cpu = &softmax_backward_cpu_solvers,
+    .cuda = IF_CUDA(&softmax_backward_cuda_solvers),
     .reference = &softmax_backward_reference,
     .syntax = &softmax_backward_syntax,
 };

@@ -12,10 +12,13 @@ enum {
 /* Rows that follow each other along the problem's innermost loop of rows. */
 typedef struct softmax_block {
     const softmax_problem *problem;
-    const float *x;
-    float *y;
+    const void *x;
+    void *y;
     int64_t count;
-    float *scratch; /* if not null, it holds a row, and y is stored past the caches */
+    /* Optional room for the weights: of a row, but at least SOFTMAX_SCRATCH, or of a strip. Without
+     * it an f32 y holds them, and for a narrower one they are computed twice. */
+    float *scratch;
+    bool stream; /* y is stored past the caches */
 } softmax_block;
 
 typedef struct softmax_kernels {

@@ -5,13 +5,12 @@
  * batches, and one row's wait overlaps another's work. */
 #include "softmax/kernels.h"
 #include "simd/functions.h"
+#include "simd/runs.h"
 
 #include <math.h>
 #include <sleef.h>
 
 enum {
-    CHAINS = 4,
-    STEP = CHAINS * LANES,
     BATCH = LANES,         /* rows: one vector of sums */
     BATCH_ELEMENTS = 2048, /* x and y of a batch take half of L1 */
     SUMMED_VECTORS = 256   /* terms of one f32 sum */
@@ -32,82 +31,112 @@ SIMD_INLINE vf finish(bool log, vf value, vf largest, vf normalizer) {
     return log ? vf_sub(vf_sub(value, largest), normalizer) : vf_mul(value, normalizer);
 }
 
-SIMD_INLINE float row_maximum(const float *x, int64_t length) {
+SIMD_INLINE float row_maximum(ops_dtype dtype, const void *x, int64_t length) {
     vf lowest = vf_set(-INFINITY), top[CHAINS] = {lowest, lowest, lowest, lowest};
     int64_t i = 0;
     for (; i <= length - STEP; i += STEP)
         UNROLLED_FOR (c, CHAINS)
-            top[c] = vf_max(top[c], vf_load(x + i + c * LANES));
+            top[c] = vf_max(top[c], load_run(dtype, x, 1, i + c * LANES, LANES));
     for (; i < length; i += LANES)
-        top[0] = vf_max(top[0], vf_first_upto(vf_load_upto(x + i, length - i), length - i, lowest));
+        top[0] = vf_max(top[0], load_or(dtype, x, i, length, lowest));
     return vf_max_of(vf_max(vf_max(top[0], top[1]), vf_max(top[2], top[3])));
 }
 
-/* Stores the weights unless `weights` is null. Meanwhile it fetches what is `ahead` bytes past x.
- */
-SIMD_INLINE float row_weights(const float *x, float *weights, int64_t length, vf largest,
-                              int64_t ahead, bool strict) {
+typedef struct row {
+    const void *x;
+    void *y;
+    float *weights; /* or null */
+    int64_t length;
+    ops_dtype dtype;
+    bool strict;
+} row;
+
+/* Meanwhile it fetches what is `ahead` bytes past x. */
+SIMD_INLINE float row_weights(row r, vf largest, int64_t ahead) {
     vf total = vf_zero();
     int64_t i = 0;
-    while (i <= length - STEP) {
-        vf sum = vf_zero();
-        for (int64_t last = min64(length, i + SUMMED_VECTORS * STEP) - STEP; i <= last; i += STEP) {
-            vf w[CHAINS];
+    while (i <= r.length - STEP) {
+        vf sum = vf_zero(), w[CHAINS];
+        for (int64_t last = min64(r.length, i + SUMMED_VECTORS * STEP) - STEP; i <= last;
+             i += STEP) {
+            load_step(r.dtype, r.x, i, w);
             UNROLLED_FOR (c, CHAINS)
-                w[c] = weight_of(vf_load(x + i + c * LANES), largest, strict);
-            prefetch_floats(x + i, ahead, STEP);
-            UNROLLED_FOR (c, CHAINS)
-                if (weights)
-                    vf_store(weights + i + c * LANES, w[c]);
+                w[c] = weight_of(w[c], largest, r.strict);
+            prefetch_floats(float_at(r.dtype, r.x, i), ahead, STEP);
+            if (r.weights)
+                store_step_as(OPS_F32, r.weights, i, w, false);
             sum = vf_add(sum, vf_add(vf_add(w[0], w[1]), vf_add(w[2], w[3])));
         }
         total = vf_add(total, sum);
     }
-    for (; i < length; i += LANES) {
-        vf w = weight_of(vf_load_upto(x + i, length - i), largest, strict);
-        if (weights)
-            vf_store_upto(weights + i, w, length - i);
-        total = vf_add(total, vf_first_upto(w, length - i, vf_zero()));
+    for (; i < r.length; i += LANES) {
+        vf w = weight_of(load_run(r.dtype, r.x, 1, i, r.length - i), largest, r.strict);
+        if (r.weights)
+            vf_store_upto(r.weights + i, w, r.length - i);
+        total = vf_add(total, vf_first_upto(w, r.length - i, vf_zero()));
     }
     return vf_sum(total);
 }
 
-SIMD_INLINE void finish_row(bool log, const float *from, float *y, int64_t length, vf largest,
-                            vf normalizer, bool stream) {
+SIMD_INLINE vf finished(bool log, const row *r, lanes_at at, vf largest, vf normalizer) {
+    vf value = log ? load_lanes(at, r->x, 1) : vf_load_upto(r->weights + at.i, at.count);
+    return finish(log, value, largest, normalizer);
+}
+
+SIMD_INLINE void finish_row(ops_dtype dtype, bool log, row r, vf largest, vf normalizer,
+                            bool stream) {
     int64_t i = 0;
-#pragma GCC unroll 4
-    for (; i <= length - LANES; i += LANES)
-        vf_store_or_stream(y + i, finish(log, vf_load(from + i), largest, normalizer), stream);
-    if (i < length)
-        vf_store_upto(y + i, finish(log, vf_load_upto(from + i, length - i), largest, normalizer),
-                      length - i);
+    for (vf y[CHAINS]; i <= r.length - STEP; i += STEP) {
+        UNROLLED_FOR (c, CHAINS)
+            y[c] = finished(log, &r, whole_vector(dtype, i + c * LANES), largest, normalizer);
+        store_step_as(dtype, r.y, i, y, stream);
+    }
+    EACH_VECTOR(at, dtype, true, i, r.length,
+                store_lanes(at, r.y, 1, finished(log, &r, at, largest, normalizer), stream));
+}
+
+static void weigh_again(row r, vf largest, vf normalizer) {
+    for (int64_t i = 0; i < r.length; i += LANES) {
+        vf w = weight_of(load_run(r.dtype, r.x, 1, i, r.length - i), largest, r.strict);
+        store_run(r.dtype, r.y, 1, i, r.length - i, vf_mul(w, normalizer));
+    }
+}
+
+SIMD_INLINE row row_of(const softmax_block *b, int64_t first, int index, bool strict) {
+    const softmax_problem *p = b->problem;
+    const int64_t *apart = p->rows.loops[0].stride;
+    row r = {float_at(p->dtype, b->x, (first + index) * apart[SOFTMAX_X]),
+             float_at(p->dtype, b->y, (first + index) * apart[SOFTMAX_Y]),
+             NULL,
+             p->along.size,
+             p->dtype,
+             strict};
+    if (!p->log)
+        r.weights = b->scratch ? b->scratch + index * r.length : r.dtype == OPS_F32 ? r.y : NULL;
+    return r;
 }
 
 SIMD_INLINE void batch_of_rows(const softmax_block *b, int64_t first, int count, bool strict) {
     const softmax_problem *p = b->problem;
-    int64_t length = p->along.size;
-    int64_t x_step = p->rows.loops[0].stride[SOFTMAX_X],
-            y_step = p->rows.loops[0].stride[SOFTMAX_Y];
-    const float *x = b->x + first * x_step;
-    float *y = b->y + first * y_step, *weights = b->scratch ? b->scratch : y;
-    int64_t weights_step = b->scratch ? length : y_step;
-    int64_t ahead = length <= SOFTMAX_SCRATCH ? count * x_step * (int64_t)sizeof(float) : 0;
+    int64_t length = p->along.size,
+            row_bytes = p->rows.loops[0].stride[SOFTMAX_X] * float_bytes(p->dtype);
+    int64_t ahead = length <= SOFTMAX_SCRATCH ? count * row_bytes : 0;
     float largest[BATCH], sum[BATCH] = {0};
-    for (int r = 0; r < count; r++)
-        largest[r] = row_maximum(x + r * x_step, length);
-    for (int r = 0; r < count; r++)
-        sum[r] = row_weights(x + r * x_step, p->log ? NULL : weights + r * weights_step, length,
-                             vf_set(largest[r]), ahead, strict);
+    for (int i = 0; i < count; i++)
+        largest[i] = WITH_FLOAT_TYPE(p->dtype, row_maximum, row_of(b, first, i, strict).x, length);
+    for (int i = 0; i < count; i++)
+        sum[i] = row_weights(row_of(b, first, i, strict), vf_set(largest[i]), ahead);
     vf_store(sum, normalizer_of(p, vf_load(sum)));
-    for (int r = 0; r < count; r++) {
-        float *to = y + r * y_step;
-        bool stream = b->scratch && can_stream(to);
+    for (int i = 0; i < count; i++) {
+        row r = row_of(b, first, i, strict);
+        bool stream = b->stream && can_stream(r.y);
         if (p->log)
-            finish_row(true, x + r * x_step, to, length, vf_set(largest[r]), vf_set(sum[r]),
-                       stream);
+            WITH_FLOAT_TYPE(p->dtype, finish_row, true, r, vf_set(largest[i]), vf_set(sum[i]),
+                            stream);
+        else if (r.weights)
+            WITH_FLOAT_TYPE(p->dtype, finish_row, false, r, vf_zero(), vf_set(sum[i]), stream);
         else
-            finish_row(false, weights + r * weights_step, to, length, vf_zero(), vf_set(sum[r]),
-                       stream);
+            weigh_again(r, vf_set(largest[i]), vf_set(sum[i]));
     }
 }
 
@@ -118,27 +147,28 @@ static void rows(const softmax_block *b) {
         b->problem->strict ? batch_of_rows(b, first, count, true)
                            : batch_of_rows(b, first, count, false);
     }
-    if (b->scratch)
+    if (b->stream)
         stream_fence();
 }
 
 /* Rows side by side: element i of lane j lies at i * along + j * across. */
 typedef struct strip {
-    float *data;
+    void *data;
+    ops_dtype dtype;
     int64_t along, across;
 } strip;
 
 SIMD_INLINE vf load_across(strip s, int64_t i, int v, int64_t lanes) {
-    return vf_gather_upto(s.data + i * s.along + v * LANES * s.across, s.across, lanes);
+    return load_run(s.dtype, float_at(s.dtype, s.data, i * s.along), s.across, v * LANES, lanes);
 }
 
 SIMD_INLINE void store_across(strip s, int64_t i, int v, int64_t lanes, vf value) {
-    vf_scatter_upto(s.data + i * s.along + v * LANES * s.across, s.across, value, lanes);
+    store_run(s.dtype, float_at(s.dtype, s.data, i * s.along), s.across, v * LANES, lanes, value);
 }
 
-/* So many vectors, of so many lanes each. */
-SIMD_INLINE void softmax_of_strip(const softmax_problem *p, strip x, strip y, int vectors,
-                                  int64_t lanes, bool strict) {
+/* So many vectors, of so many lanes each. The weights' data may be null. */
+SIMD_INLINE void softmax_of_strip(const softmax_problem *p, strip x, strip y, strip weights,
+                                  int vectors, int64_t lanes, bool strict) {
     int64_t length = p->along.size;
     bool log = p->log;
     vf largest[SOFTMAX_STRIP / LANES], sum[SOFTMAX_STRIP / LANES], total[SOFTMAX_STRIP / LANES];
@@ -150,8 +180,8 @@ SIMD_INLINE void softmax_of_strip(const softmax_problem *p, strip x, strip y, in
     for (int64_t i = 0; i < length; i++) {
         for (int v = 0; v < vectors; v++) {
             vf w = weight_of(load_across(x, i, v, lanes), largest[v], strict);
-            if (!log)
-                store_across(y, i, v, lanes, w);
+            if (weights.data)
+                store_across(weights, i, v, lanes, w);
             sum[v] = vf_add(sum[v], w);
         }
         for (int v = 0; (i + 1) % SUMMED_VECTORS == 0 && v < vectors; v++)
@@ -160,24 +190,39 @@ SIMD_INLINE void softmax_of_strip(const softmax_problem *p, strip x, strip y, in
     for (int v = 0; v < vectors; v++)
         total[v] = normalizer_of(p, vf_add(total[v], sum[v]));
     for (int64_t i = 0; i < length; i++)
-        for (int v = 0; v < vectors; v++)
-            store_across(y, i, v, lanes,
-                         finish(log, load_across(log ? x : y, i, v, lanes), largest[v], total[v]));
+        for (int v = 0; v < vectors; v++) {
+            vf value =
+                weights.data ? load_across(weights, i, v, lanes) : load_across(x, i, v, lanes);
+            if (!log && !weights.data)
+                value = weight_of(value, largest[v], strict);
+            store_across(y, i, v, lanes, finish(log, value, largest[v], total[v]));
+        }
+}
+
+/* The block's strip from column `first` on. */
+SIMD_INLINE void strip_as(ops_dtype dtype, const softmax_block *b, int64_t first, bool contiguous,
+                          int vectors, int64_t lanes) {
+    const softmax_problem *p = b->problem;
+    const int64_t *along = p->along.stride, *across = p->rows.loops[0].stride;
+    strip x = {float_at(dtype, b->x, first * across[SOFTMAX_X]), dtype, along[SOFTMAX_X],
+               contiguous ? 1 : across[SOFTMAX_X]};
+    strip y = {float_at(dtype, b->y, first * across[SOFTMAX_Y]), dtype, along[SOFTMAX_Y],
+               contiguous ? 1 : across[SOFTMAX_Y]};
+    strip weights = dtype == OPS_F32 ? y : (strip){b->scratch, OPS_F32, vectors * LANES, 1};
+    weights.data = p->log ? NULL : weights.data;
+    softmax_of_strip(p, x, y, weights, vectors, lanes, !contiguous && p->strict);
 }
 
 static void columns(const softmax_block *b) {
     const softmax_problem *p = b->problem;
-    const int64_t *along = p->along.stride, *across = p->rows.loops[0].stride;
-    strip x = {(float *)b->x, along[SOFTMAX_X], across[SOFTMAX_X]},
-          y = {b->y, along[SOFTMAX_Y], across[SOFTMAX_Y]};
-    int whole = x.across == 1 && y.across == 1 && !p->strict ? (int)(b->count / LANES) : 0;
+    const int64_t *across = p->rows.loops[0].stride;
+    int whole = across[SOFTMAX_X] == 1 && across[SOFTMAX_Y] == 1 && !p->strict
+                    ? (int)(b->count / LANES)
+                    : 0;
     if (whole)
-        softmax_of_strip(p, (strip){x.data, x.along, 1}, (strip){y.data, y.along, 1}, whole, LANES,
-                         false);
+        WITH_FLOAT_TYPE(p->dtype, strip_as, b, 0, true, whole, LANES);
     for (int64_t done = whole * LANES; done < b->count; done += LANES)
-        softmax_of_strip(p, (strip){x.data + done * x.across, x.along, x.across},
-                         (strip){y.data + done * y.across, y.along, y.across}, 1, b->count - done,
-                         p->strict);
+        strip_as(p->dtype, b, done, false, 1, b->count - done);
 }
 
 const softmax_kernels SIMD_NAME(softmax_kernels) = {rows, columns};

@@ -1,4 +1,5 @@
 #include "tests/values.h"
+#include "tests/windows.h"
 
 #include <ops/pool.h>
 
@@ -81,41 +82,19 @@ TEST(common_layers_are_right_and_keep_nan) {
         assert_true(testing_cuda() || solver_has_run(solvers[i]));
 }
 
-/* " key=AxBxC" for `axes` axes. */
-static int put_list(char *to, const char *key, int axes, int low, int high) {
-    int used = sprintf(to, " %s=%d", key, random_between(low, high));
-    while (--axes > 0)
-        used += sprintf(to + used, "x%d", random_between(low, high));
-    return used;
-}
-
-static void random_geometry(char *line) {
-    int axes = random_between(1, 3);
-    line += put_list(line, "in", axes, 1, (int[]){40, 14, 6}[axes - 1]);
-    if (random_between(0, 4) == 0) {
-        put_list(line, "out", axes, 1, 7);
-        return;
-    }
-    line += put_list(line, "kernel", axes, 1, 4);
-    line += put_list(line, "stride", axes, 1, 3);
-    line += put_list(line, "dilation", axes, 1, random_between(1, 3));
-    line += put_list(line, "pad", axes, 0, 2);
-    put_list(line, "pad_after", axes, 0, 2);
-}
-
 TEST(random_problems_are_right) {
     EACH_DTYPE (dtype)
         for (int done = 0; done < 150;) {
             char line[OPS_LINE_SIZE];
             bool is_max = done % 2;
-            random_geometry(line + sprintf(line,
-                                           "pool mode=%s n=%d c=%d ceil=%d count_pad=%d indices=%d "
-                                           "indexing=%s layout=%s dtype=%s",
-                                           is_max ? "max" : "avg", random_between(1, 2),
-                                           random_between(1, 35), random_between(0, 1),
-                                           random_between(0, 1), is_max && random_between(0, 1),
-                                           RANDOM_WORD("plane", "tensor", "column_major"),
-                                           RANDOM_WORD("nhwc", "nchw"), dtype));
+            random_windows(line + sprintf(line,
+                                          "pool mode=%s n=%d c=%d ceil=%d count_pad=%d indices=%d "
+                                          "indexing=%s layout=%s dtype=%s",
+                                          is_max ? "max" : "avg", random_between(1, 2),
+                                          random_between(1, 35), random_between(0, 1),
+                                          random_between(0, 1), is_max && random_between(0, 1),
+                                          RANDOM_WORD("plane", "tensor", "column_major"),
+                                          RANDOM_WORD("nhwc", "nchw"), dtype));
             ops_case *valid;
             if (ops_case_parse(line, &valid) != OPS_OK)
                 continue;
@@ -143,6 +122,58 @@ TEST(any_strides_work) {
     check_case("pool mode=max n=0 c=4 in=4x4 kernel=2");
 }
 
+TEST(byte_averages_round_to_even_about_the_zero_point) {
+    const pattern x = {"x", VALUES(10, 11, 11, 12, 127, 126)};
+    for (int i = 0; i < 2; i++) {
+        const char *type = i ? "s8" : "u8";
+        char keys[OPS_LINE_SIZE];
+        snprintf(keys, sizeof keys, "mode=avg in=6 kernel=2 stride=2 zero_point=1 dtype=%s", type);
+        check_example(PATTERNS(x, {"zero_point", VALUES(2)}), PATTERNS({"y", VALUES(10, 12, 126)}),
+                      keys);
+        check_example(PATTERNS(x, {"zero_point", VALUES(3)}), PATTERNS({"y", VALUES(11, 11, 127)}),
+                      keys);
+    }
+    /* Padding is the zero point, and a small divisor saturates. */
+    check_example(PATTERNS({"x", VALUES(134)}, {"zero_point", VALUES(128)}),
+                  PATTERNS({"y", VALUES(130)}),
+                  "mode=avg in=1 kernel=3 pad=1 count_pad=1 zero_point=1 dtype=u8");
+    check_example(PATTERNS({"x", VALUES(100, 100, -100, -100)}), PATTERNS({"y", VALUES(127, -128)}),
+                  "mode=avg in=4 kernel=2 stride=2 divisor=1 dtype=s8");
+}
+
+/* The sum is past 2^24, and in f32 its quotient would be a tie. */
+TEST(a_large_byte_average_is_exact) {
+    enum { COUNT = 100001 };
+    static double x[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        x[i] = 255 - i % 2;
+    check_values(PATTERNS({"x", .count = COUNT, .values = x}), PATTERNS({"y", VALUES(255)}), 0,
+                 "pool mode=avg c=1 in=%d out=1 dtype=u8", COUNT);
+}
+
+TEST(random_byte_problems_are_exact) {
+    for (int done = 0; done < 200;) {
+        char line[OPS_LINE_SIZE];
+        random_windows(
+            line +
+            sprintf(line,
+                    "pool mode=%s n=%d c=%s ceil=%d count_pad=%d zero_point=%d layout=%s dtype=%s",
+                    RANDOM_WORD("max", "max indices=1", "avg", "avg", "avg divisor=-7"),
+                    random_between(1, 2), RANDOM_WORD("1", "5", "16", "35", "80"),
+                    random_between(0, 1), random_between(0, 1), random_between(0, 1),
+                    layouts[done % 2], RANDOM_WORD("u8", "s8")));
+        ops_case *valid;
+        if (ops_case_parse(line, &valid) != OPS_OK)
+            continue;
+        ops_case_destroy(valid);
+        check_case("%s", line);
+        done++;
+    }
+    check_case("pool mode=avg n=2 c=272 in=9x9 out=1 zero_point=1 dtype=u8");
+    check_case("pool mode=max n=2 c=272 in=9x9 out=1 dtype=s8 x.strides=0x-1x2448x272");
+    check_case("pool mode=max c=2 in=3x1500 kernel=3 stride=2 pad=1 layout=nchw dtype=s8");
+}
+
 TEST(the_output_helper_keeps_the_layout) {
     ops_tensor x = ops_tensor_nhwc(OPS_F16, NULL, 2, 112, 113, 64), y;
     ops_pool_args pool = ops_pool_defaults();
@@ -168,6 +199,9 @@ TEST(bad_arguments_are_named) {
                    "window 2 along spatial axis 0 holds only padding");
     assert_refused("pool mode=max c=1 in=4 kernel=2 stride=0", "stride[0] (0) must be from 1");
     assert_refused("pool mode=avg c=1 in=4 kernel=2 indices=1", "indices must be null");
+    assert_refused("pool mode=avg c=1 in=4 kernel=2 zero_point=1", "zero_point must be null");
+    assert_refused("pool mode=avg c=1 in=4 kernel=2 dtype=s32", "must be f32, f16, bf16, u8 or s8");
+    assert_refused("pool mode=avg c=1 in=4096x4096 out=1 dtype=u8", "its sum could overflow");
     assert_refused("pool mode=max c=1 in=4", "exactly one of the keys kernel and out");
     assert_refused("pool mode=max c=1 in=4 out=0", "out[0] (0) must be from 1");
     assert_refused("pool mode=max c=1 in=65536x65536 out=1 indices=1 indices.dtype=s32",

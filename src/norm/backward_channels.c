@@ -1,0 +1,278 @@
+/* Batchnorm's and groupnorm's gradients. A "set" is the pixels that share statistics: the batch, or
+ * for groupnorm one image. A "unit" is a tile of whole groups of one set, which with the channels
+ * last is all of them. Each unit goes through
+ *
+ *     prepare     the terms that its statistics give
+ *     measure     the sums of dz and dz * (x - mean), for each channel of each part
+ *     conclude    their totals, and the terms that those give
+ *     apply       dx, for each part
+ *
+ * either in one task, or in a wave of units whose parts are the tasks. So the second pass finds in
+ * cache whatever can be. The parts depend on the shape alone, so the bits do too. */
+#include "core/streaming.h"
+#include "gemm/copy.h"
+#include "norm/backward_cpu.h"
+
+#include <string.h>
+
+enum { KNOB_WAVE = DNORM_KNOB_STREAM + 1 };
+
+enum {
+    TILE_ELEMENTS = 2048,  /* of one image, with the channels first: a run for the prefetchers */
+    PART_ELEMENTS = 32768, /* make a part's sums cheap to add up... */
+    PART_PIXELS = 64,      /* ...however many channels there are */
+    MOST_PARTS = 256,
+    WAVE_BYTES = 4 << 20, /* of x and dy: a modest share of a last-level cache */
+    VECTOR_CYCLES = 5,
+    ROW_CYCLES = 30,
+    GATHER_CYCLES = 8,
+    CHANNEL_CYCLES = 10
+};
+
+/* A unit's arrays in the workspace. Two for each part follow. */
+enum { MEAN, INV_STD, SCALE, GAIN, SHIFT, OFFSET, SLOPE, PLAIN, WEIGHTED, ARRAYS };
+
+typedef struct layout {
+    bool across;
+    int64_t sets, images;        /* images: of one set */
+    int64_t tiles, width, pitch; /* width: the channels of a tile; pitch: the floats of an array */
+    int64_t stacks, slices;      /* a part is a slice of each image of a stack */
+} layout;
+
+static layout layout_of(const dnorm_problem *p) {
+    const int64_t channels = p->view[CHANNELS].size, pixels = p->view[PIXELS].size;
+    layout s = {has_channels_last(p), p->kind == OPS_KIND_BATCHNORM ? 1 : p->view[IMAGES].size};
+    s.images = p->view[IMAGES].size / s.sets;
+    s.width = s.across
+                  ? channels
+                  : min64(round_up(ceil_div(TILE_ELEMENTS, pixels), p->group_channels), channels);
+    s.tiles = ceil_div(channels, s.width), s.pitch = round_up(s.width, MAX_LANES);
+    int64_t parts =
+        clamp64(s.images * pixels / max64(PART_ELEMENTS / s.width, PART_PIXELS), 1, MOST_PARTS);
+    s.stacks = min64(parts, s.images), s.slices = parts / s.stacks;
+    return s;
+}
+
+static int64_t unit_floats(const layout *s) {
+    return (ARRAYS + 2 * s->stacks * s->slices) * s->pitch;
+}
+
+typedef struct channels_run {
+    const launch *launch;
+    layout layout;
+    int64_t first_unit; /* of the wave */
+} channels_run;
+
+typedef struct unit {
+    const launch *launch;
+    const dnorm_problem *problem;
+    const layout *layout;
+    int64_t set;
+    range channels;
+    float *arrays;
+} unit;
+
+static unit unit_of(const channels_run *r, int64_t number) {
+    const layout *s = &r->layout;
+    const dnorm_problem *p = r->launch->problem;
+    int64_t first = number % s->tiles * s->width;
+    return (unit){r->launch,
+                  p,
+                  s,
+                  number / s->tiles,
+                  {first, min64(s->width, p->view[CHANNELS].size - first)},
+                  (float *)r->launch->shared + number * unit_floats(s)};
+}
+
+static float *array_of(const unit *u, int64_t array) {
+    return u->arrays + array * u->layout->pitch;
+}
+
+static void load_array(const unit *u, int array, int tensor) {
+    const dnorm_problem *p = u->problem;
+    const int64_t step = p->view[CHANNELS].stride[tensor],
+                  repeats = is_statistic(tensor) ? p->group_channels : 1;
+    const int64_t count = u->channels.count / repeats;
+    float *to = array_of(u, array);
+    view from = {dnorm_data(u->launch, tensor), p->dtype[tensor], 0, step};
+    if (!from.data)
+        return;
+    from = view_from(from,
+                     u->set * p->view[IMAGES].stride[tensor] + u->channels.first / repeats * step);
+    SIMD_PICK(copy_kernels, u->launch->machine)->copy(float_view(to, 0), from, 1, count);
+    for (int64_t group = count - 1; repeats > 1 && group >= 0; group--)
+        for (int64_t c = repeats - 1; c >= 0; c--)
+            to[group * repeats + c] = to[group];
+}
+
+static void prepare(const unit *u) {
+    const dnorm_problem *p = u->problem;
+    float *inv_std = array_of(u, INV_STD), *scale = array_of(u, SCALE), *gain = array_of(u, GAIN);
+    memset(u->arrays, 0, ARRAYS * (size_t)u->layout->pitch * sizeof(float));
+    for (int64_t c = 0; c < u->channels.count; c++)
+        scale[c] = 1;
+    load_array(u, MEAN, DNORM_MEAN);
+    load_array(u, INV_STD, DNORM_INV_STD);
+    load_array(u, SCALE, DNORM_SCALE);
+    load_array(u, SHIFT, DNORM_SHIFT);
+    for (int64_t c = 0; p->given_statistics && c < u->channels.count; c++)
+        inv_std[c] = 1 / sqrtf(inv_std[c] + p->epsilon);
+    for (int64_t c = 0; c < u->channels.count; c++)
+        gain[c] = inv_std[c] * scale[c];
+}
+
+static void pass_over_part(const unit *u, int64_t part, bool measures) {
+    const layout *s = u->layout;
+    const dnorm_channel_kernels *kernels = SIMD_PICK(dnorm_channel_kernels, u->launch->machine);
+    const channel_terms terms = {array_of(u, MEAN),   array_of(u, GAIN),  array_of(u, SHIFT),
+                                 array_of(u, OFFSET), array_of(u, SLOPE), s->across};
+    const column_sums sums = {array_of(u, ARRAYS + 2 * part), array_of(u, ARRAYS + 2 * part + 1)};
+    range images = split_evenly(s->images, 1, s->stacks, part / s->slices);
+    range pixels = split_evenly(u->problem->view[PIXELS].size, s->across ? 1 : 2 * MAX_LANES,
+                                s->slices, part % s->slices);
+    if (measures)
+        memset(sums.plain, 0, 2 * (size_t)s->pitch * sizeof(float));
+    for (int64_t image = images.first; pixels.count && image < images.first + images.count;
+         image++) {
+        const int64_t place[] = {u->set + image, u->channels.first, pixels.first};
+        dnorm_sheet sheet = sheet_at(u->launch, place, s->across ? PIXELS : CHANNELS,
+                                     s->across ? CHANNELS : PIXELS);
+        sheet.length = s->across ? u->channels.count : pixels.count;
+        sheet.rows = s->across ? pixels.count : u->channels.count;
+        if (measures)
+            kernels->measure(&sheet, &terms, sums);
+        else
+            kernels->apply(&sheet, &terms);
+    }
+}
+
+static void conclude(const unit *u) {
+    const dnorm_problem *p = u->problem;
+    const int64_t count = u->channels.count, parts = u->layout->stacks * u->layout->slices;
+    const float *inv_std = array_of(u, INV_STD), *scale = array_of(u, SCALE);
+    float *plain = array_of(u, PLAIN), *weighted = array_of(u, WEIGHTED);
+    for (int64_t part = 0, both = 2 * u->layout->pitch; part < parts; part++) {
+        const float *sums = array_of(u, ARRAYS + 2 * part);
+        for (int64_t i = 0; i < both; i++)
+            plain[i] += sums[i];
+    }
+    for (int64_t c = 0; c < count; c++)
+        weighted[c] *= inv_std[c];
+    const double share = 1 / (double)p->members;
+    for (int64_t first = 0; first < count && needs_averages(p); first += p->group_channels) {
+        double offset = 0, slope = 0, factor = inv_std[first] * share;
+        for (int64_t c = first; c < first + p->group_channels; c++)
+            offset += (double)plain[c] * scale[c], slope += (double)weighted[c] * scale[c];
+        for (int64_t c = first; c < first + p->group_channels; c++) {
+            array_of(u, OFFSET)[c] = (float)(offset * factor);
+            array_of(u, SLOPE)[c] = (float)(slope * factor * inv_std[first]);
+        }
+    }
+}
+
+static bool measures(const dnorm_problem *p) {
+    return needs_averages(p) || has_parameter_gradients(p);
+}
+
+static bool applies(const dnorm_problem *p) {
+    return p->dtype[DNORM_DX] || p->dtype[DNORM_DRESIDUAL];
+}
+
+/* Applying goes backwards, to begin with what measuring left in cache. */
+static void run_units(const void *state, int64_t task, void *slot) {
+    (void)slot;
+    const channels_run *r = state;
+    const int64_t parts = r->layout.stacks * r->layout.slices;
+    range units = items_of_task(r->launch, r->layout.sets * r->layout.tiles, task);
+    for (int64_t number = units.first; number < units.first + units.count; number++) {
+        unit u = unit_of(r, number);
+        prepare(&u);
+        for (int64_t part = 0; measures(u.problem) && part < parts; part++)
+            pass_over_part(&u, part, true);
+        if (measures(u.problem))
+            conclude(&u);
+        for (int64_t part = parts - 1; applies(u.problem) && part >= 0; part--)
+            pass_over_part(&u, part, false);
+    }
+}
+
+static void pass_in_wave(const channels_run *r, int64_t task, bool is_first) {
+    const int64_t parts = r->layout.stacks * r->layout.slices;
+    unit u = unit_of(r, r->first_unit + task / parts);
+    pass_over_part(&u, task % parts, is_first);
+}
+
+static void measure_part(const void *state, int64_t task, void *slot) {
+    (void)slot;
+    pass_in_wave(state, task, true);
+}
+
+static void apply_part(const void *state, int64_t task, void *slot) {
+    (void)slot;
+    pass_in_wave(state, task, false);
+}
+
+static void run_wave(const channels_run *r, int64_t units) {
+    const dnorm_problem *p = r->launch->problem;
+    const int64_t tasks = units * r->layout.stacks * r->layout.slices;
+    for (int64_t i = 0; i < units; i++)
+        prepare((unit[]){unit_of(r, r->first_unit + i)});
+    if (measures(p))
+        parallel_run(r->launch, tasks, measure_part, r);
+    for (int64_t i = 0; measures(p) && i < units; i++)
+        conclude((unit[]){unit_of(r, r->first_unit + i)});
+    if (applies(p))
+        parallel_run(r->launch, tasks, apply_part, r);
+}
+
+static ops_status run(const launch *l) {
+    channels_run r = {l, layout_of(l->problem)};
+    const layout *s = &r.layout;
+    const int64_t wave = l->config->knob[KNOB_WAVE], units = s->sets * s->tiles;
+    if (!wave)
+        parallel_run(l, l->config->tasks, run_units, &r);
+    for (; wave && r.first_unit < units; r.first_unit += wave)
+        run_wave(&r, min64(wave, units - r.first_unit));
+    for (int64_t tile = 0; has_parameter_gradients(l->problem) && tile < s->tiles; tile++) {
+        unit u = unit_of(&r, tile);
+        store_parameter_gradients(l, CHANNELS, u.channels,
+                                  (column_sums){array_of(&u, PLAIN), array_of(&u, WEIGHTED)},
+                                  s->sets, s->tiles * unit_floats(s));
+    }
+    return OPS_OK;
+}
+
+static const char *refuse(const request *r) {
+    const dnorm_problem *p = r->problem;
+    return is_row_norm(p->kind) || !p->has_view ? "it is for a batchnorm or groupnorm with evenly "
+                                                  "spaced pixels and a whole dresidual"
+                                                : NULL;
+}
+
+static void propose(const request *r, offers *to) {
+    const dnorm_problem *p = r->problem;
+    const layout s = layout_of(p);
+    const int along = s.across ? CHANNELS : PIXELS;
+    const int64_t units = s.sets * s.tiles, parts = s.stacks * s.slices;
+    const int64_t elements = s.width * s.images * p->view[PIXELS].size;
+    double element = (is_contiguous_along(p, along) ? (double)VECTOR_CYCLES / r->machine->lanes
+                                                    : GATHER_CYCLES) +
+                     ROW_CYCLES / (double)p->view[along].size;
+    double cycles = element * (double)elements, alone = (double)(s.width * CHANNEL_CYCLES);
+    config c = {.shared_bytes = units * unit_floats(&s) * (int64_t)sizeof(float)};
+    const int64_t unit_bytes = 2 * elements * dtypes[p->dtype[DNORM_X]].bytes;
+    const double uncached = 1.3; /* for units that overflow the cache together, but not alone */
+    spread(&c, r->machine, units, cycles + alone);
+    c.seconds *= unit_bytes > WAVE_BYTES ? uncached : 1;
+    offer_dnorm_stores(r, to, c);
+    if (parts == 1)
+        return;
+    int64_t wave =
+        clamp64(max64(WAVE_BYTES / unit_bytes, ceil_div(2 * r->machine->threads, parts)), 1, units);
+    c.knob[KNOB_WAVE] = wave;
+    schedule(&c, r->machine, wave * parts, cycles / 2 / (double)parts);
+    c.seconds = 2 * c.seconds * (double)units / (double)wave + alone * (double)units / CPU_HERTZ;
+    offer_dnorm_stores(r, to, c);
+}
+
+const solver dnorm_channels = {"norm_backward.channels", refuse, propose, run};

@@ -1,0 +1,133 @@
+/* The two passes of batchnorm's and groupnorm's gradients, in memory order. With the channels last,
+ * a sheet's rows are pixels and the terms are vectors from their arrays; with the channels first,
+ * its rows are channels and the terms are constants. */
+#include "norm/backward_sheet.h"
+
+typedef struct vector_terms {
+    vf mean, gain, shift, offset, slope;
+} vector_terms;
+
+/* What a pass keeps in registers. */
+typedef struct pass {
+    row row;
+    channel_terms terms;
+    vector_terms constants;
+    const activation *act;
+    ops_activation kind; /* "clamp" for ReLU too, and "gelu" for all that are not inline */
+    float low, high;
+    bool trains;
+} pass;
+
+SIMD_INLINE pass start_pass(bool plain, bool across, const dnorm_sheet *s,
+                            const channel_terms *terms) {
+    const activation *act = &s->problem->act;
+    pass p = {.terms = *terms,
+              .act = act,
+              .low = lower_kink(act),
+              .high = upper_kink(act),
+              .trains = plain || !s->problem->given_statistics};
+    p.terms.across = across;
+    if (!plain && act->kind != OPS_ACT_NONE)
+        p.kind = is_clamp(act)                               ? OPS_ACT_CLAMP
+                 : act->kind == OPS_ACT_SILU && !act->strict ? OPS_ACT_SILU
+                                                             : OPS_ACT_GELU;
+    return p;
+}
+
+SIMD_INLINE void start_row(pass *p, row r, int64_t index) {
+    const channel_terms *t = &p->terms;
+    p->row = r;
+    if (!t->across)
+        p->constants =
+            (vector_terms){vf_set(t->mean[index]), vf_set(t->gain[index]), vf_set(t->shift[index]),
+                           vf_set(t->offset[index]), vf_set(t->slope[index])};
+}
+
+#define TERM(p, name, at)                                                                          \
+    ((p)->terms.across ? vf_load((p)->terms.name + (at).i) : (p)->constants.name)
+
+SIMD_INLINE vf centred_of(const pass *p, lanes_at at) {
+    prefetch_of(&p->row, DNORM_X, at, AHEAD_BYTES);
+    prefetch_of(&p->row, DNORM_DY, at, AHEAD_BYTES);
+    return vf_sub(load_of(&p->row, DNORM_X, at), TERM(p, mean, at));
+}
+
+SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
+    vf dy = load_of(&p->row, DNORM_DY, at);
+    if (p->kind == OPS_ACT_NONE)
+        return dy;
+    vf z = plus_optional(vf_fma(centred, TERM(p, gain, at), TERM(p, shift, at)), &p->row,
+                         DNORM_RESIDUAL, at);
+    if (p->kind == OPS_ACT_CLAMP)
+        return between_kinks(z, p->low, p->high, dy);
+    return at.whole && p->kind == OPS_ACT_SILU ? vf_mul(dy, silu_derivative(z, false))
+                                               : chain_any(p->act, z, dy);
+}
+
+SIMD_INLINE void measure_across(const pass *p, lanes_at at, column_sums to) {
+    vf centred = centred_of(p, at), dz = dz_of(p, at, centred);
+    add_to(to.plain + at.i, dz);
+    vf_store(to.weighted + at.i, vf_fma(dz, centred, vf_load(to.weighted + at.i)));
+}
+
+SIMD_INLINE void measure_along(const pass *p, lanes_at at, vf sums[2]) {
+    vf centred = centred_of(p, at), dz = dz_of(p, at, centred);
+    sums[0] = vf_add(sums[0], only_lanes(at, dz));
+    sums[1] = vf_add(sums[1], only_lanes(at, vf_mul(dz, centred)));
+}
+
+SIMD_INLINE void measure_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
+                            const channel_terms *terms, column_sums to) {
+    const int64_t length = s->length;
+    pass p = start_pass(plain, across, s, terms);
+    for (int64_t index = 0; index < s->rows; index++) {
+        start_row(&p, row_of(dtype, plain, s, index), index);
+        if (across)
+            EACH_VECTOR(at, dtype, s->contiguous, 0, length, measure_across(&p, at, to));
+        for (int64_t first = 0; !across && first < length; first += SUMMED_ELEMENTS) {
+            const int64_t end = min64(first + SUMMED_ELEMENTS, length);
+            vf sums[2] = {vf_zero(), vf_zero()};
+            EACH_VECTOR(at, dtype, s->contiguous, first, end, measure_along(&p, at, sums));
+            to.plain[index] += vf_sum(sums[0]), to.weighted[index] += vf_sum(sums[1]);
+        }
+    }
+}
+
+SIMD_INLINE void apply_vector(const pass *p, lanes_at at) {
+    vf centred = centred_of(p, at), dz = dz_of(p, at, centred), dx = vf_mul(dz, TERM(p, gain, at));
+    if (p->trains) /* or else an infinite x must not reach dx */
+        dx = vf_sub(dx, vf_fma(centred, TERM(p, slope, at), TERM(p, offset, at)));
+    store_optional(&p->row, DNORM_DX, at, dx);
+    store_optional(&p->row, DNORM_DRESIDUAL, at, dz);
+}
+
+SIMD_INLINE void apply_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
+                          const channel_terms *terms) {
+    const int64_t length = s->length;
+    pass p = start_pass(plain, across, s, terms);
+    for (int64_t index = 0; index < s->rows; index++) {
+        start_row(&p, row_of(dtype, plain, s, index), index);
+        EACH_VECTOR(at, dtype, s->contiguous, 0, length, apply_vector(&p, at));
+    }
+}
+
+/* Calls function(type, plain, across, s, terms, ...) with constants for the first three. */
+#define WITH_FORM(function, s, ...)                                                                \
+    (is_plain((s)->problem) ? WITH_ACROSS(function, true, s, __VA_ARGS__)                          \
+                            : WITH_ACROSS(function, false, s, __VA_ARGS__))
+#define WITH_ACROSS(function, plain, s, ...)                                                       \
+    (terms->across                                                                                 \
+         ? WITH_FLOAT_TYPE((s)->problem->dtype[DNORM_X], function, plain, true, s, __VA_ARGS__)    \
+         : WITH_FLOAT_TYPE((s)->problem->dtype[DNORM_X], function, plain, false, s, __VA_ARGS__))
+
+static void measure(const dnorm_sheet *s, const channel_terms *terms, column_sums to) {
+    WITH_FORM(measure_as, s, terms, to);
+}
+
+static void apply(const dnorm_sheet *s, const channel_terms *terms) {
+    WITH_FORM(apply_as, s, terms);
+    if (s->stream)
+        stream_fence();
+}
+
+const dnorm_channel_kernels SIMD_NAME(dnorm_channel_kernels) = {measure, apply};

@@ -1,0 +1,153 @@
+/* norm_backward.cuda_rows: layernorm and RMSnorm in one pass. As many teams as the GPU holds take
+ * the rows in turn. A thread keeps to its columns, so their scale and their running dscale and
+ * dshift stay in registers; a second kernel adds up those of the teams.
+ *
+ * That leaves no registers for the next row, so it is fetched into the L2 cache meanwhile. */
+#include "norm/backward.cuh"
+
+namespace {
+
+constexpr int VALUES = 16;     /* columns of a thread; each takes five registers */
+constexpr int FEWEST_ROWS = 4; /* for which a team is worth its row of partial sums */
+
+struct rows_job {
+    dnorm_job norm;
+    team_shape team;
+    int64_t teams;
+    sum_pair *partial; /* null without dscale and dshift */
+    bool centred;
+};
+
+/* A thread's columns: runs of N that are `step` apart. */
+template <typename T, int N>
+struct columns {
+    static constexpr int RUNS = VALUES / N;
+    const dnorm_job &n;
+    int first, step;
+
+    DEVICE int column(int i) const {
+        return first + i / N * step + i % N;
+    }
+    DEVICE bool has(int run) const {
+        return column(run * N) < (int)n.view[PIXELS].size;
+    }
+    DEVICE T *address(int tensor, int64_t row, int run) const {
+        return (T *)n.data[tensor] + row * n.view[IMAGES].stride[tensor] +
+               column(run * N) * (N > 1 ? 1 : n.view[PIXELS].stride[tensor]);
+    }
+    DEVICE void load(int tensor, int64_t row, bool exists, float (&values)[VALUES]) const {
+        UNROLLED_FOR (run, RUNS)
+            load_floats(load_if<N>(exists && has(run), address(tensor, row, run)).at,
+                        part<N>(values, run));
+    }
+    DEVICE void add(int tensor, int64_t row, bool exists, float (&values)[VALUES]) const {
+        if (!n.data[tensor])
+            return;
+        float terms[VALUES];
+        load(tensor, row, exists, terms);
+        UNROLLED_FOR (i, VALUES)
+            values[i] += terms[i];
+    }
+    DEVICE void store(int tensor, int64_t row, float (&values)[VALUES]) const {
+        UNROLLED_FOR (run, RUNS)
+            if (n.data[tensor] && has(run))
+                store_gradient(address(tensor, row, run), part<N>(values, run), n.accumulate);
+    }
+    DEVICE void prefetch(int64_t row) const {
+        UNROLLED_FOR (tensor, DNORM_DSUM + 1)
+            UNROLLED_FOR (run, RUNS)
+                if (N > 1 && n.data[tensor] && has(run))
+                    asm volatile("prefetch.global.L2 [%0];" ::"l"(address(tensor, row, run)));
+    }
+};
+
+template <typename T, int N>
+__global__ __launch_bounds__(TEAM_THREADS,
+                             1) void chain_rows(const __grid_constant__ rows_job job) {
+    const dnorm_job &n = job.norm;
+    team t(job.team);
+    const columns<T, N> own = {n, t.member * N, t.shape.members() * N};
+    const int64_t rows = t.index < job.teams ? n.view[IMAGES].size : 0;
+    float scale[VALUES];
+    sum_pair sums[VALUES] = {};
+    follow_earlier_kernels();
+    UNROLLED_FOR (i, VALUES)
+        scale[i] = own.has(i / N)
+                       ? n.load(DNORM_SCALE, own.column(i) * n.view[PIXELS].stride[DNORM_SCALE], 1)
+                       : 0;
+
+    for (int64_t start = 0; start < n.view[IMAGES].size; start += job.teams) {
+        const int64_t row = start + t.index, *down = n.view[IMAGES].stride;
+        const bool exists = row < rows;
+        const float mean = n.load(DNORM_MEAN, exists ? row * down[DNORM_MEAN] : 0);
+        const float inv_std = n.load(DNORM_INV_STD, exists ? row * down[DNORM_INV_STD] : 0);
+        float normal[VALUES], g[VALUES];
+        own.load(DNORM_X, row, exists, normal);
+        own.load(DNORM_DY, row, exists, g);
+        if (row + job.teams < rows)
+            own.prefetch(row + job.teams);
+        own.add(DNORM_RESIDUAL, row, exists, normal);
+        sum_pair along = {};
+        UNROLLED_FOR (i, VALUES) {
+            normal[i] = exists && own.has(i / N) ? (normal[i] - mean) * inv_std : 0;
+            sums[i] = {sums[i].plain + g[i], fmaf(g[i], normal[i], sums[i].weighted)};
+            g[i] *= scale[i];
+            along = {along.plain + g[i], fmaf(g[i], normal[i], along.weighted)};
+        }
+        along = total_of(t, along);
+        const float plain = job.centred ? along.plain * n.share : 0,
+                    weighted = along.weighted * n.share;
+        UNROLLED_FOR (i, VALUES)
+            g[i] = inv_std * fmaf(-weighted, normal[i], g[i] - plain);
+        own.add(DNORM_DSUM, row, exists, g);
+        if (exists)
+            own.store(DNORM_DX, row, g), own.store(DNORM_DRESIDUAL, row, g);
+    }
+    UNROLLED_FOR (i, VALUES)
+        if (job.partial && rows && own.has(i / N))
+            job.partial[t.index * n.view[PIXELS].size + own.column(i)] = sums[i];
+}
+
+team_shape team_for(const machine *m, const dnorm_problem *p) {
+    return shape_team(m, ceil_div(p->members, VALUES), false);
+}
+
+int64_t count_teams(const machine *m, const dnorm_problem *p) {
+    const team_shape team = team_for(m, p);
+    int64_t resident = max64(m->processors * (TEAM_THREADS / team.size) / team.blocks, 1);
+    return min64(resident, max64(p->groups / FEWEST_ROWS, min64(p->groups, m->processors)));
+}
+
+const char *refuse(const request *r) {
+    const dnorm_problem *p = (const dnorm_problem *)r->problem;
+    if (!is_row_norm(p->kind) || !p->has_view)
+        return "it is for a layernorm or RMSnorm whose rows are evenly spaced and share their "
+               "scale";
+    return team_for(r->machine, p).members() * VALUES < p->members
+               ? "a row must fit the registers of a team"
+               : NULL;
+}
+
+void propose(const request *r, offers *to) {
+    const dnorm_problem *p = (const dnorm_problem *)r->problem;
+    config c = {{has_chunks_along(r, PIXELS)}, dnorm_seconds(r, 3, 2)};
+    if (has_parameter_gradients(p))
+        c.shared_bytes = count_teams(r->machine, p) * p->members * (int64_t)sizeof(sum_pair);
+    offer(to, &c);
+}
+
+ops_status run(const launch *l) {
+    const dnorm_problem *p = (const dnorm_problem *)l->problem;
+    rows_job job = {l, team_for(l->machine, p), count_teams(l->machine, p),
+                    has_parameter_gradients(p) ? (sum_pair *)l->shared : nullptr,
+                    p->kind == OPS_KIND_LAYERNORM};
+    TRY(with_access(p->dtype[DNORM_X], l->config->knob[0], [&](auto zero, auto width) {
+        return launch_kernel(l, chain_rows<decltype(zero), decltype(width)::value>,
+                             job.team.grid_for(job.teams), job);
+    }));
+    return job.partial ? store_column_sums(l, job.partial, job.teams, PIXELS) : OPS_OK;
+}
+
+} // namespace
+
+const solver dnorm_cuda_rows = {"norm_backward.cuda_rows", refuse, propose, run};

@@ -1,0 +1,141 @@
+/* Layernorm's and RMSnorm's gradients, a row at a time. The first pass takes all four sums and the
+ * second, from cache, writes dx; each fetches part of the next row meanwhile.
+ *
+ * And the terms of the solver that takes any call. */
+#include "norm/backward_sheet.h"
+
+typedef struct row_terms {
+    const float *scale;
+    vf mean, inv_std;
+    vf plain, weighted; /* the sums of g and g * normal, and then their averages */
+    int64_t ahead[DNORM_DSUM + 1];
+} row_terms;
+
+SIMD_INLINE vf normal_of(const row *r, const row_terms *t, lanes_at at) {
+    return vf_mul(vf_sub(plus_optional(load_of(r, DNORM_X, at), r, DNORM_RESIDUAL, at), t->mean),
+                  t->inv_std);
+}
+
+SIMD_INLINE void measure_vector(const row *r, row_terms *t, column_sums to, lanes_at at) {
+    vf dy = only_lanes(at, load_of(r, DNORM_DY, at)), scale = vf_load(t->scale + at.i);
+    vf product = only_lanes(at, vf_mul(dy, normal_of(r, t, at)));
+    t->plain = vf_fma(dy, scale, t->plain), t->weighted = vf_fma(product, scale, t->weighted);
+    if (to.plain)
+        add_to(to.plain + at.i, dy);
+    if (to.weighted)
+        add_to(to.weighted + at.i, product);
+    prefetch_of(r, DNORM_X, at, t->ahead[DNORM_X]);
+    prefetch_of(r, DNORM_DSUM, at, 0);
+}
+
+SIMD_INLINE void apply_vector(const row *r, const row_terms *t, lanes_at at) {
+    vf shared = vf_fma(normal_of(r, t, at), t->weighted, t->plain);
+    vf dx = vf_mul(vf_fma(load_of(r, DNORM_DY, at), vf_load(t->scale + at.i), shared), t->inv_std);
+    dx = plus_optional(dx, r, DNORM_DSUM, at);
+    store_optional(r, DNORM_DX, at, dx);
+    store_optional(r, DNORM_DRESIDUAL, at, dx);
+    prefetch_of(r, DNORM_DY, at, t->ahead[DNORM_DY]);
+    prefetch_of(r, DNORM_RESIDUAL, at, t->ahead[DNORM_RESIDUAL]);
+}
+
+SIMD_INLINE vf statistic(const dnorm_sheet *s, int tensor, int64_t index) {
+    ops_dtype dtype = s->problem->dtype[tensor];
+    return dtype ? vf_set_as(dtype, float_at(dtype, s->data[tensor], index * s->row_step[tensor]))
+                 : vf_zero();
+}
+
+SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, const dnorm_sheet *s,
+                               const float *scale, column_sums to) {
+    const int64_t length = s->length;
+    const double minus_share = -1 / (double)length;
+    row_terms t = {scale};
+    UNROLLED_FOR (tensor, DNORM_DSUM + 1)
+        t.ahead[tensor] = s->row_step[tensor] * float_bytes(dtype);
+    for (int64_t index = 0; index < s->rows; index++) {
+        const row r = row_of(dtype, plain, s, index);
+        t.mean = statistic(s, DNORM_MEAN, index), t.inv_std = statistic(s, DNORM_INV_STD, index);
+        double sums[2] = {0, 0};
+        for (int64_t first = 0; first < length; first += SUMMED_ELEMENTS) {
+            const int64_t end = min64(first + SUMMED_ELEMENTS, length);
+            t.plain = t.weighted = vf_zero();
+            EACH_VECTOR(at, dtype, s->contiguous, first, end, measure_vector(&r, &t, to, at));
+            sums[0] += vf_sum(t.plain), sums[1] += vf_sum(t.weighted);
+        }
+        t.plain = vf_set(s->data[DNORM_MEAN] ? (float)(sums[0] * minus_share) : 0);
+        t.weighted = vf_set((float)(sums[1] * minus_share));
+        if (r.data[DNORM_DX] || r.data[DNORM_DRESIDUAL])
+            EACH_VECTOR(at, dtype, s->contiguous, 0, length, apply_vector(&r, &t, at));
+    }
+}
+
+static void chain_rows(const dnorm_sheet *s, const float *scale, column_sums to) {
+    const ops_dtype dtype = s->problem->dtype[DNORM_X];
+    to.plain = s->data[DNORM_DSHIFT] ? to.plain : NULL;
+    if (is_plain(s->problem))
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, s, scale, to);
+    else
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, false, s, scale, to);
+    if (s->stream)
+        stream_fence();
+}
+
+/* Some elements of a run of a broadcast sum's nests. */
+typedef struct term_lanes {
+    const dnorm_terms *terms;
+    const int64_t *offset, *step;
+    int64_t i, count;
+} term_lanes;
+
+static vf operand_at(const term_lanes *at, int tensor, int slot, float absent) {
+    const launch *l = at->terms->launch;
+    ops_dtype dtype = ((const dnorm_problem *)l->problem)->dtype[tensor];
+    return dtype ? load_run(dtype, float_at(dtype, dnorm_data(l, tensor), at->offset[slot]),
+                            at->step[slot], at->i, at->count)
+                 : vf_set(absent);
+}
+
+static vf of_group(const term_lanes *at, dnorm_term term) {
+    const float *table = at->terms->table[term];
+    return table ? load_run(OPS_F32, table + at->offset[AT_GROUP], at->step[AT_GROUP], at->i,
+                            at->count)
+                 : vf_zero();
+}
+
+static vf term_of_element(const dnorm_problem *p, dnorm_term term, const term_lanes *at) {
+    bool rows = is_row_norm(p->kind);
+    vf x = operand_at(at, DNORM_X, DNORM_X, 0),
+       residual = operand_at(at, DNORM_RESIDUAL, DNORM_RESIDUAL, 0);
+    vf dz = operand_at(at, DNORM_DY, DNORM_DY, 0), scale = operand_at(at, DNORM_SCALE, AT_SCALE, 1);
+    vf inv_std = of_group(at, TERM_INV_STD);
+    vf normal = vf_mul(vf_sub(rows ? vf_add(x, residual) : x, of_group(at, TERM_MEAN)), inv_std);
+    if (p->act.kind != OPS_ACT_NONE)
+        dz = chain_any(
+            &p->act,
+            vf_add(vf_fma(normal, scale, operand_at(at, DNORM_SHIFT, AT_SHIFT, 0)), residual), dz);
+    vf g = vf_mul(dz, scale);
+    if (term == TERM_PLAIN || term == TERM_WEIGHTED)
+        return vf_mul(term == TERM_PLAIN ? g : vf_mul(g, normal), vf_set(1 / (float)p->members));
+    if (term != TERM_DX && !(term == TERM_DRESIDUAL && rows))
+        return term == TERM_DSCALE ? vf_mul(dz, normal) : dz;
+    if (!p->given_statistics)
+        g = vf_sub(g, vf_fma(normal, of_group(at, TERM_WEIGHTED), of_group(at, TERM_PLAIN)));
+    return vf_fma(g, inv_std, operand_at(at, DNORM_DSUM, DNORM_DSUM, 0));
+}
+
+static void any_terms(const void *state, const int64_t *offset, const int64_t *step, int64_t count,
+                      float *terms) {
+    term_lanes at = {state, offset, step, 0, count};
+    const dnorm_problem *p = at.terms->launch->problem;
+    const dnorm_term term = at.terms->term;
+    for (; at.count > 0; at.i += LANES, at.count -= LANES) {
+        vf value =
+            term > TERM_INV_STD
+                ? term_of_element(p, term, &at)
+                : operand_at(&at, term == TERM_MEAN ? DNORM_MEAN : DNORM_INV_STD, DNORM_X, 0);
+        if (term == TERM_INV_STD && p->given_statistics)
+            value = vf_div(vf_set(1), vf_sqrt(vf_add(value, vf_set(p->epsilon))));
+        vf_store(terms + at.i, value);
+    }
+}
+
+const dnorm_row_kernels SIMD_NAME(dnorm_row_kernels) = {chain_rows, any_terms};

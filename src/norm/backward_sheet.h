@@ -1,0 +1,58 @@
+/* What the CPU kernels of the norms' gradients share. */
+#ifndef OPS_NORM_BACKWARD_SHEET_H
+#define OPS_NORM_BACKWARD_SHEET_H
+
+#include "act/derivative.h"
+#include "norm/backward_cpu.h"
+#include "simd/runs.h"
+
+enum { SUMMED_ELEMENTS = 256 * LANES }; /* of one vector of f32 sums */
+
+/* One row of a sheet, in a form that stores cannot alias. */
+typedef struct row {
+    void *data[DNORM_IMAGES];
+    const int64_t *step;
+    bool accumulate, stream;
+} row;
+
+/* A kernel for "plain" calls is compiled without what only the others have. */
+SIMD_INLINE bool is_plain(const dnorm_problem *p) {
+    return p->act.kind == OPS_ACT_NONE && !p->accumulate && !p->given_statistics &&
+           p->dtype[DNORM_DX] && !p->dtype[DNORM_RESIDUAL] && !p->dtype[DNORM_DSUM] &&
+           !p->dtype[DNORM_DRESIDUAL];
+}
+
+SIMD_INLINE row row_of(ops_dtype dtype, bool plain, const dnorm_sheet *s, int64_t index) {
+    row r = {.step = s->step, .accumulate = !plain && s->problem->accumulate};
+    UNROLLED_FOR (t, DNORM_IMAGES)
+        if (plain ? t == DNORM_X || t == DNORM_DY || t == DNORM_DX : s->data[t] != NULL)
+            r.data[t] = float_at(dtype, s->data[t], index * s->row_step[t]);
+    r.stream = s->stream && streams_whole(r.data[DNORM_DX], s->length) &&
+               can_stream(r.data[DNORM_DRESIDUAL]);
+    return r;
+}
+
+SIMD_INLINE vf load_of(const row *r, int tensor, lanes_at at) {
+    return load_lanes(at, r->data[tensor], r->step[tensor]);
+}
+
+/* x plus a tensor that may be absent. */
+SIMD_INLINE vf plus_optional(vf x, const row *r, int tensor, lanes_at at) {
+    return r->data[tensor] ? vf_add(x, load_of(r, tensor, at)) : x;
+}
+
+SIMD_INLINE void store_optional(const row *r, int tensor, lanes_at at, vf gradient) {
+    if (r->data[tensor])
+        store_gradient(at, r->data[tensor], r->step[tensor], gradient, r->accumulate, r->stream);
+}
+
+SIMD_INLINE void prefetch_of(const row *r, int tensor, lanes_at at, int64_t ahead) {
+    if (at.whole && r->data[tensor])
+        prefetch_as(at.dtype, float_at(at.dtype, r->data[tensor], at.i), ahead, LANES);
+}
+
+SIMD_INLINE void add_to(float *sums, vf terms) {
+    vf_store(sums, vf_add(vf_load(sums), terms));
+}
+
+#endif

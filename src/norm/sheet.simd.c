@@ -1,0 +1,130 @@
+#include "norm/sheet.h"
+
+/* What a loop knows of a sheet's steps when it is compiled. */
+typedef enum sheet_form {
+    FORM_UNIFORM, /* contiguous, with one scale and one shift for each row */
+    FORM_SCALED,  /* with a scale for each element, and no residual or activation to follow */
+    FORM_SHIFTED  /* with a shift for each element too */
+} sheet_form;
+
+/* One contiguous row of a sheet. */
+typedef struct row {
+    source from;
+    void *sum;
+    const float *scales, *shifts; /* as far as the form has them */
+    vf mean, inv_std, scale, shift;
+    finish finish;
+} row;
+
+SIMD_INLINE vf normalized(sheet_form form, const row *w, vf x, int64_t i, int64_t count) {
+    return vf_fma(vf_mul(vf_sub(x, w->mean), w->inv_std),
+                  form >= FORM_SCALED ? vf_load_upto(w->scales + i, count) : w->scale,
+                  form == FORM_SHIFTED ? vf_load_upto(w->shifts + i, count) : w->shift);
+}
+
+SIMD_INLINE void normalize_dense_row(sheet_form form, const row *w, int64_t length, int64_t ahead) {
+    const ops_dtype dtype = w->from.dtype;
+    int64_t i = 0;
+    for (vf value[CHAINS]; i <= length - STEP; i += STEP) {
+        load_source_step(&w->from, i, value);
+        if (w->sum)
+            store_step(dtype, w->sum, i, value, false);
+        UNROLLED_FOR (c, CHAINS)
+            value[c] = normalized(form, w, value[c], i + c * LANES, LANES);
+        prefetch_as(dtype, float_at(dtype, w->from.x, i), ahead, STEP);
+        finish_step(&w->finish, i, value);
+    }
+    for (; i < length; i += LANES) {
+        vf x = load_source(&w->from, i, length - i);
+        if (w->sum)
+            store_any(dtype, w->sum, 1, i, length - i, x);
+        finish_vector(&w->finish, i, length - i, normalized(form, w, x, i, length - i));
+    }
+}
+
+SIMD_INLINE const float *as_floats(const norm_run *r, const sheet *s, int tensor, int64_t index,
+                                   widened *kept) {
+    const ops_dtype dtype = r->problem->dtype[tensor];
+    const void *from = row_of(r, s, tensor, index);
+    if (dtype == OPS_F32)
+        return from;
+    if (kept->from != from || kept->length != s->length)
+        for (int64_t i = 0, length = s->length; i < length; i += LANES)
+            vf_store(kept->values + i, load_run(dtype, from, 1, i, length - i));
+    kept->from = from, kept->length = s->length;
+    return kept->values;
+}
+
+SIMD_INLINE vf parameter_at(const norm_run *r, const sheet *s, int tensor, int64_t index,
+                            int64_t step, int64_t i) {
+    const void *from = row_of(r, s, tensor, index);
+    return from ? load_run(r->problem->dtype[tensor], from, step, i, s->length - i)
+                : vf_set(tensor == NORM_SCALE);
+}
+
+SIMD_INLINE void normalize_as(ops_dtype dtype, sheet_form form, const norm_run *r, const sheet *s,
+                              const row_statistics *by, sheet_room *room) {
+    const bool adds = form == FORM_UNIFORM && !is_row_norm(r->problem->kind);
+    for (int64_t i = 0; i < s->rows; i++) {
+        row w = {source_of(r, s, i),
+                 row_of(r, s, NORM_SUM, i),
+                 form >= FORM_SCALED ? as_floats(r, s, NORM_SCALE, i, &room->scale) : NULL,
+                 form == FORM_SHIFTED ? as_floats(r, s, NORM_SHIFT, i, &room->shift) : NULL,
+                 vf_set(by->mean[i * by->step]),
+                 vf_set(by->inv_std[i * by->step]),
+                 parameter_at(r, s, NORM_SCALE, i, 0, 0),
+                 parameter_at(r, s, NORM_SHIFT, i, 0, 0),
+                 finish_of(r, adds ? row_of(r, s, NORM_RESIDUAL, i) : NULL, row_of(r, s, NORM_Y, i),
+                           s->length, room->results)};
+        w.from.dtype = w.finish.dtype = dtype;
+        if (form >= FORM_SCALED)
+            w.finish.to_type = dtype, w.finish.clamps = false;
+        normalize_dense_row(form, &w, s->length, by->ahead);
+        finish_row(r, &w.finish, s->length);
+    }
+}
+
+static void normalize_strided_row(const norm_run *r, const sheet *s, const row_statistics *by,
+                                  int64_t index, float *results) {
+    const int64_t *step = s->step, length = s->length;
+    const source from = source_of(r, s, index);
+    const void *residual = from.residual ? NULL : row_of(r, s, NORM_RESIDUAL, index);
+    void *y = row_of(r, s, NORM_Y, index), *sum = row_of(r, s, NORM_SUM, index);
+    for (int64_t i = 0; i < length; i += LANES) {
+        vf x = load_source(&from, i, length - i);
+        if (sum)
+            store_any(r->dtype, sum, step[NORM_SUM], i, length - i, x);
+        x = vf_mul(vf_sub(x, vf_set(by->mean[index * by->step])),
+                   vf_set(by->inv_std[index * by->step]));
+        x = vf_fma(x, parameter_at(r, s, NORM_SCALE, index, step[NORM_SCALE], i),
+                   parameter_at(r, s, NORM_SHIFT, index, step[NORM_SHIFT], i));
+        vf_store(results + i, residual ? vf_add(x, load_any(r->dtype, residual, step[NORM_RESIDUAL],
+                                                            i, length - i))
+                                       : x);
+    }
+    if (r->problem->act.kind != OPS_ACT_NONE)
+        SIMD_NAME(activate_kernels)
+            .activate(&r->problem->act, results, results, round_up(length, LANES));
+    for (int64_t i = 0; i < length; i += LANES)
+        store_run(r->dtype, y, step[NORM_Y], i, length - i, vf_load(results + i));
+}
+
+void normalize_sheet(const norm_run *r, const sheet *s, const row_statistics *by,
+                     sheet_room *room) {
+    const int64_t *step = s->step;
+    const bool has_residual = r->data[NORM_RESIDUAL];
+    bool dense = step[NORM_X] == 1 && step[NORM_Y] == 1 &&
+                 (!has_residual || step[NORM_RESIDUAL] == 1) &&
+                 (!r->data[NORM_SUM] || step[NORM_SUM] == 1);
+    bool scaled = dense && (!has_residual || is_row_norm(r->problem->kind)) &&
+                  r->problem->act.kind == OPS_ACT_NONE && step[NORM_SCALE] == 1;
+    if (dense && step[NORM_SCALE] == 0 && step[NORM_SHIFT] == 0)
+        WITH_FLOAT_TYPE(r->dtype, normalize_as, FORM_UNIFORM, r, s, by, room);
+    else if (scaled && step[NORM_SHIFT] == 0)
+        WITH_FLOAT_TYPE(r->dtype, normalize_as, FORM_SCALED, r, s, by, room);
+    else if (scaled && step[NORM_SHIFT] == 1)
+        WITH_FLOAT_TYPE(r->dtype, normalize_as, FORM_SHIFTED, r, s, by, room);
+    else
+        for (int64_t i = 0; i < s->rows; i++)
+            normalize_strided_row(r, s, by, i, room->results);
+}

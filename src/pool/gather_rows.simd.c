@@ -1,0 +1,188 @@
+/* Pooling's gradient with vectors along the rows of one channel. Preparing a row of windows takes
+ * their dy and their codes, a lane for each window, and spreads them to a lane for each pixel:
+ *
+ *     windows   a b c                    kernel 3, stride 2
+ *     first     a a a b b c c            the first window over each pixel
+ *     second    . . b . c . .            the next one, if there is one
+ *
+ * A row of dx is then a sum of such rows. */
+#include "pool/codes.h"
+
+#include <math.h>
+
+/* The parts of the scratch. */
+typedef struct window_values {
+    float *dy, *codes, *best, *x;
+} window_values;
+
+SIMD_INLINE window_values values_of(const dpool_tile *t) {
+    int64_t room = round_up(t->axis[WIDTH].windows.count, MAX_LANES) + MAX_LANES;
+    return (window_values){t->scratch, t->scratch + room, t->scratch + 2 * room,
+                           t->scratch + 3 * room};
+}
+
+SIMD_INLINE vcodes lane_codes(void) {
+    static const uint32_t numbers[MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                8, 9, 10, 11, 12, 13, 14, 15};
+    return load_codes(numbers);
+}
+
+/* The lanes of the last vector that lie past the end become `rest`. */
+SIMD_INLINE void widen_row(ops_dtype dtype, const void *from, int64_t step, int64_t count,
+                           float rest, float *to) {
+    int64_t i = 0;
+    for (; step == 1 && i <= count - LANES; i += LANES) {
+        vf_store(to + i, load_lanes(whole_vector(dtype, i), from, 1));
+        prefetch_as(dtype, float_at(dtype, from, i), AHEAD_BYTES, LANES);
+    }
+    if (i > 0 && i < count)
+        vf_store(to + count - LANES, load_lanes(whole_vector(dtype, count - LANES), from, 1)),
+            i = count;
+    for (; i < count; i += LANES)
+        vf_store(to + i, vf_first_upto(load_lanes(any_vector(dtype, i, count), from, step),
+                                       count - i, vf_set(rest)));
+}
+
+/* Lets a padded row of x, whose first column has `code`, challenge each window's best. */
+SIMD_INLINE void challenge_windows(int64_t stride, const dpool_tile *t, window_values v,
+                                   uint32_t code) {
+    const pool_problem *p = &t->problem->pool;
+    const uint32_t pixel_codes = (uint32_t)p->numbering.axis[WIDTH],
+                   window_codes = pixel_codes * (uint32_t)stride;
+    const int64_t taps = p->axis[WIDTH].taps, windows = t->axis[WIDTH].windows.count;
+    vcodes corner = lane_codes() * window_codes + code;
+    for (int64_t i = 0; i < windows; i += LANES, corner += LANES * window_codes) {
+        leader best = {vf_load(v.best + i), load_codes(v.codes + i)};
+        vcodes codes = corner;
+        for (const float *x = v.x + i * stride, *end = x + taps; x < end; x++, codes += pixel_codes)
+            challenge(&best,
+                      stride == 2 ? vf_evens(vf_load(x), vf_load(x + LANES))
+                                  : vf_gather_upto(x, stride, LANES),
+                      codes);
+        vf_store(v.best + i, best.value), vf_store(v.codes + i, (vf)best.code);
+    }
+}
+
+/* Padding is -infinity, which never beats a window's first element. */
+SIMD_INLINE void search_row(ops_dtype dtype, const dpool_tile *t, const window_row *row,
+                            window_values v) {
+    const pool_problem *p = &t->problem->pool;
+    const pool_axis *a = &p->axis[WIDTH];
+    const tile_axis *own = &t->axis[WIDTH];
+    const band under = band_under(t, row);
+    const uint32_t pixel_codes = (uint32_t)p->numbering.axis[WIDTH];
+    const int64_t start = own->windows.first * a->stride - a->pad_before, first = max64(start, 0);
+    const int64_t span = round_up(own->windows.count, LANES) * a->stride + a->taps;
+    const int64_t count =
+        min64(start + (own->windows.count - 1) * a->stride + a->taps, a->in) - first;
+    for (int64_t i = 0; i < own->windows.count; i += LANES) {
+        vf_store(v.best + i, vf_set(-INFINITY));
+        vf_store(v.codes + i, (vf)(load_codes(own->start + i) * pixel_codes + under.code));
+    }
+    for (int64_t i = 0; i < first - start; i += LANES)
+        vf_store(v.x + i, vf_set(-INFINITY));
+    for (int64_t i = first - start + count; i < span; i += LANES)
+        vf_store(v.x + i, vf_set(-INFINITY));
+    for (int64_t layer = 0; layer < under.layers; layer++)
+        for (int64_t h = 0; h < under.rows; h++) {
+            const char *x = under.first + layer * under.layer_bytes + h * under.row_bytes;
+            uint32_t code = under.code + (uint32_t)layer * under.layer_codes +
+                            (uint32_t)h * under.row_codes + (uint32_t)start * pixel_codes;
+            widen_row(dtype, float_at(dtype, x, first), 1, count, -INFINITY, v.x + first - start);
+            if (a->stride == 1)
+                challenge_windows(1, t, v, code);
+            else if (a->stride == 2)
+                challenge_windows(2, t, v, code);
+            else
+                challenge_windows(a->stride, t, v, code);
+        }
+}
+
+/* A vector of pixels starts at most one window later with each lane. */
+SIMD_INLINE void spread(bool is_max, const dpool_tile *t, window_values v, float *entry) {
+    const tile_axis a = t->axis[WIDTH];
+    const int64_t pitch = t->pitch;
+    for (int64_t i = 0; i < a.pixels.count; i += LANES) {
+        const int32_t first = a.first[i];
+        const vbits count = (vbits)load_codes(a.count + i),
+                    lanes = ((vbits)load_codes(a.first + i) - first) & (LANES - 1);
+        const vi which = vi_load((const int32_t *)&lanes);
+        vf sum = vf_zero();
+        for (int32_t k = 0; k < a.most; k++) {
+            int64_t from = min64(first + k, a.windows.count);
+            vf dy = (vf)((vbits)vf_permute(vf_load(v.dy + from), which) & (count > k));
+            sum = vf_add(sum, dy);
+            if (is_max) {
+                vf_store(entry + 2 * k * pitch + i, dy);
+                vf_store(entry + (2 * k + 1) * pitch + i,
+                         vf_permute(vf_load(v.codes + from), which));
+            }
+        }
+        if (!is_max)
+            vf_store(entry + i, sum);
+    }
+}
+
+SIMD_INLINE void prepare_as(ops_dtype dtype, const dpool_tile *t, const window_row *row) {
+    const pool_problem *p = &t->problem->pool;
+    const tile_axis *a = &t->axis[WIDTH];
+    const window_values v = values_of(t);
+    widen_row(dtype, row->dy, p->y.axis[WIDTH], a->windows.count, 0, v.dy);
+    if (p->mode == OPS_POOL_AVERAGE) {
+        for (int64_t i = 0; i < a->windows.count; i += LANES)
+            vf_store(v.dy + i,
+                     vf_mul(vf_load(v.dy + i), vf_mul(vf_load(a->share + i), vf_set(row->share))));
+    } else if (p->index_dtype) {
+        read_codes(t, indices_offset(t, row), p->indices.axis[WIDTH], 0, a->windows.count,
+                   (uint32_t *)v.codes);
+    } else if (a->windows.count) {
+        search_row(dtype, t, row, v);
+    }
+}
+
+static void prepare(const dpool_tile *t, const window_row *row) {
+    WITH_FLOAT_TYPE(t->problem->pool.dtype, prepare_as, t, row);
+    if (t->problem->pool.mode == OPS_POOL_MAX)
+        spread(true, t, values_of(t), row->entry);
+    else
+        spread(false, t, values_of(t), row->entry);
+}
+
+SIMD_INLINE vf sum_over(bool is_max, const dx_row *r, int64_t i, int64_t pitch, int64_t most,
+                        vcodes own) {
+    vf sum = vf_zero();
+    for (const window_row *w = r->over; w < r->over + r->count; w++) {
+        const float *from = w->entry + i;
+        for (int64_t k = 0; is_max && k < most; k++, from += 2 * pitch)
+            sum = vf_add(sum, if_winner(load_codes(from + pitch), own, vf_load(from)));
+        if (!is_max)
+            sum = vf_add(sum, vf_load(from));
+    }
+    return sum;
+}
+
+SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, dx_row r) {
+    const int64_t length = t->axis[WIDTH].pixels.count, most = t->axis[WIDTH].most,
+                  pitch = t->pitch;
+    const uint32_t pixel_codes = (uint32_t)t->problem->pool.numbering.axis[WIDTH];
+    const bool accumulate = t->problem->accumulate,
+               stream = t->stream && streams_whole(r.dx, length);
+    vcodes own = lane_codes() * pixel_codes + r.code;
+    int64_t i = 0;
+    for (; i <= length - LANES; i += LANES, own += LANES * pixel_codes)
+        store_gradient(whole_vector(dtype, i), r.dx, 1, sum_over(is_max, &r, i, pitch, most, own),
+                       accumulate, stream);
+    if (i < length)
+        store_gradient(any_vector(dtype, i, length), r.dx, 1,
+                       sum_over(is_max, &r, i, pitch, most, own), accumulate, false);
+}
+
+static void gather(const dpool_tile *t, const dx_row *r) {
+    const pool_problem *p = &t->problem->pool;
+    if (p->mode == OPS_POOL_MAX)
+        WITH_FLOAT_TYPE(p->dtype, gather_as, true, t, *r);
+    else
+        WITH_FLOAT_TYPE(p->dtype, gather_as, false, t, *r);
+}
+
+const gather_method SIMD_NAME(gather_rows) = {prepare, gather, fence};

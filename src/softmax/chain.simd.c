@@ -1,0 +1,103 @@
+/* Softmax's gradient in two passes, the second from cache: the sum of dy * y, or of dy; then dx.
+ * Each fetches one tensor's next row meanwhile. */
+#include "softmax/chain.h"
+#include "simd/functions.h"
+#include "simd/runs.h"
+
+#include <sleef.h>
+
+enum { SUMMED_VECTORS = 256 }; /* terms of one f32 sum */
+
+/* A run of each tensor, along the axis or across the rows. */
+typedef struct runs {
+    void *y, *dy, *dx;
+    const int64_t *step;
+    bool log, strict, accumulate, stream;
+} runs;
+
+SIMD_INLINE runs runs_at(const dsoftmax_block *b, const int64_t *step, const int64_t *apart,
+                         int64_t index) {
+    const softmax_problem *p = b->problem;
+    void *at[DSOFTMAX_OPERANDS];
+    UNROLLED_FOR (t, DSOFTMAX_OPERANDS)
+        at[t] = float_at(p->dtype, b->data[t], index * apart[t]);
+    return (runs){at[DSOFTMAX_Y], at[DSOFTMAX_DY], at[DSOFTMAX_DX], step,
+                  p->log,         p->strict,       p->accumulate};
+}
+
+SIMD_INLINE vf term_of(const runs *r, lanes_at at) {
+    vf dy = load_lanes(at, r->dy, r->step[DSOFTMAX_DY]);
+    return r->log ? dy : vf_mul(dy, load_lanes(at, r->y, r->step[DSOFTMAX_Y]));
+}
+
+SIMD_INLINE void store_dx(const runs *r, lanes_at at, vf sum) {
+    vf y = load_lanes(at, r->y, r->step[DSOFTMAX_Y]),
+       d = load_lanes(at, r->dy, r->step[DSOFTMAX_DY]);
+    if (r->log)
+        d = vf_fma(!at.whole && r->strict ? VF_SLEEF(exp, u10, y) : vf_exp(y),
+                   vf_sub(vf_zero(), sum), d);
+    else
+        d = vf_mul(y, vf_sub(d, sum));
+    store_gradient(at, r->dx, r->step[DSOFTMAX_DX], d, r->accumulate, r->stream);
+}
+
+SIMD_INLINE void chain_row(ops_dtype dtype, runs r, int64_t length, const int64_t *apart) {
+    vf total = vf_zero();
+    int64_t i = 0;
+    while (i <= length - STEP) {
+        vf sum = vf_zero(), term[CHAINS];
+        for (int64_t last = min64(length, i + SUMMED_VECTORS * STEP) - STEP; i <= last; i += STEP) {
+            UNROLLED_FOR (c, CHAINS)
+                term[c] = term_of(&r, whole_vector(dtype, i + c * LANES));
+            sum = vf_add(sum, vf_add(vf_add(term[0], term[1]), vf_add(term[2], term[3])));
+            prefetch_as(dtype, float_at(dtype, r.y, i), apart[DSOFTMAX_Y] * float_bytes(dtype),
+                        STEP);
+        }
+        total = vf_add(total, sum);
+    }
+    for (; i < length; i += LANES)
+        total = vf_add(
+            total, vf_first_upto(term_of(&r, any_vector(dtype, i, length)), length - i, vf_zero()));
+    total = vf_set(vf_sum(total));
+    for (i = 0; i <= length - LANES && !(r.log && r.strict); i += LANES) {
+        store_dx(&r, whole_vector(dtype, i), total);
+        prefetch_as(dtype, float_at(dtype, r.dy, i), apart[DSOFTMAX_DY] * float_bytes(dtype),
+                    LANES);
+    }
+    for (; i < length; i += LANES)
+        store_dx(&r, any_vector(dtype, i, length), total);
+}
+
+static void rows(const dsoftmax_block *b) {
+    const softmax_problem *p = b->problem;
+    const int64_t *apart = p->rows.loops[0].stride;
+    for (int64_t row = 0; row < b->count; row++) {
+        runs r = runs_at(b, p->along.stride, apart, row);
+        r.stream = b->stream && streams_whole(r.dx, p->along.size);
+        WITH_FLOAT_TYPE(p->dtype, chain_row, r, p->along.size, apart);
+    }
+    if (b->stream)
+        stream_fence();
+}
+
+static void columns(const dsoftmax_block *b) {
+    const softmax_problem *p = b->problem;
+    const int64_t *across = p->rows.loops[0].stride, vectors = ceil_div(b->count, LANES);
+    vf sum[SOFTMAX_STRIP / LANES], total[SOFTMAX_STRIP / LANES];
+    for (int64_t v = 0; v < vectors; v++)
+        sum[v] = total[v] = vf_zero();
+    for (int64_t i = 0; i < p->along.size; i++) {
+        runs r = runs_at(b, across, p->along.stride, i);
+        for (int64_t v = 0; v < vectors; v++)
+            sum[v] = vf_add(sum[v], term_of(&r, any_vector(p->dtype, v * LANES, b->count)));
+        for (int64_t v = 0; (i + 1) % SUMMED_VECTORS == 0 && v < vectors; v++)
+            total[v] = vf_add(total[v], sum[v]), sum[v] = vf_zero();
+    }
+    for (int64_t i = 0; i < p->along.size; i++) {
+        runs r = runs_at(b, across, p->along.stride, i);
+        for (int64_t v = 0; v < vectors; v++)
+            store_dx(&r, any_vector(p->dtype, v * LANES, b->count), vf_add(total[v], sum[v]));
+    }
+}
+
+const dsoftmax_kernels SIMD_NAME(dsoftmax_kernels) = {rows, columns};
