@@ -34,6 +34,11 @@ ops_status check_forward(const ops_conv_args *conv, const char *x_name, const ch
 /* A solver list's check_types() for both gradients. */
 ops_status check_gradient_types(const void *args);
 
+/* Whether each output meets just the input at its own position. */
+static inline bool is_pointwise(const conv_axis *a) {
+    return a->taps == 1 && a->stride == 1 && a->pad == 0 && a->in == a->out;
+}
+
 /* A factor of the weight gradient. */
 typedef struct gradient_factor {
     int operand;
@@ -60,7 +65,7 @@ typedef struct weights_problem {
     bool accumulate;
 } weights_problem;
 
-extern const op_def conv_op, conv_backward_data_op, conv_backward_weights_op;
+extern const op_def conv_backward_data_op, conv_backward_weights_op;
 extern const solver_list conv_weights_cpu_solvers, conv_weights_cuda_solvers;
 extern const struct case_syntax conv_backward_data_syntax, conv_backward_weights_syntax;
 extern const struct reference conv_backward_data_reference, conv_backward_weights_reference;

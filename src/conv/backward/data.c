@@ -1,6 +1,6 @@
 /* The data gradient's public entry and description. */
 #include "conv/backward/backward.h"
-#include "core/arguments.h"
+#include "core/gradients.h"
 #include "core/run.h"
 
 typedef ops_conv_backward_data_args data_args;
@@ -54,14 +54,17 @@ static uint64_t weight_arrangement(const void *args) {
 }
 
 static void refine_operand(const void *args, int operand, ops_operand *described) {
-    if (operand == DATA_DX && ((const data_args *)args)->accumulate)
-        described->role = OPS_ROLE_UPDATED;
+    (void)operand;
+    refine_gradient(((const data_args *)args)->accumulate, described);
 }
 
 static double flops(const void *args) {
     ops_conv_args conv = forward_of_data(args);
     return conv_op.flops(&conv);
 }
+
+static const int places[DATA_OPERANDS] = {PRODUCT_X, PRODUCT_W, PRODUCT_Y};
+static const solver_list types_only = {check_gradient_types};
 
 const op_def conv_backward_data_op = {
     .name = "conv",
@@ -78,8 +81,12 @@ const op_def conv_backward_data_op = {
     .problem_bytes = sizeof(conv_problem),
     .refine_operand = refine_operand,
     .flops = flops,
+    .cpu = &types_only,
+    .cuda = IF_CUDA(&types_only),
     .reference = &conv_backward_data_reference,
     .syntax = &conv_backward_data_syntax,
+    .solved_as = &conv_op,
+    .places = places,
 };
 
 ops_status ops_conv_backward_data(ops_context *context, const data_args *args) {

@@ -1,6 +1,6 @@
 /* The weight and bias gradients' public entry and description. */
 #include "conv/backward/backward.h"
-#include "core/arguments.h"
+#include "core/gradients.h"
 #include "core/run.h"
 
 typedef ops_conv_backward_weights_args weights_args;
@@ -54,6 +54,31 @@ static int64_t count_pixels(const ops_tensor *t) {
     return ops_tensor_elements(t) / max64(t->shape[1], 1);
 }
 
+/* Whether a factor's pixels are evenly spaced across the end of each row into the next `axis`. */
+static bool rows_join(const gradient_factor *f, int axis) {
+    const conv_axis *row = &f->axis[WIDTH];
+    return is_pointwise(row) && is_pointwise(&f->axis[axis]) &&
+           (f->axis[axis].in == 1 || row->in == 1 ||
+            f->strides.axis[axis] == row->in * f->strides.axis[WIDTH]);
+}
+
+static void join_rows(gradient_factor *f, int axis) {
+    if (f->axis[WIDTH].in == 1)
+        f->strides.axis[WIDTH] = f->strides.axis[axis];
+    f->axis[WIDTH].in = f->axis[WIDTH].out *= f->axis[axis].out;
+    f->axis[axis].in = f->axis[axis].out = 1, f->strides.axis[axis] = 0;
+}
+
+/* Solvers work along rows, so a filter of one tap takes a whole image as one where it can. */
+static void lengthen_rows(weights_problem *p) {
+    for (int axis = HEIGHT; axis >= DEPTH && p->dy_pixels && rows_join(&p->dy, axis); axis--)
+        join_rows(&p->dy, axis);
+    for (int axis = HEIGHT;
+         axis >= DEPTH && p->pixels && rows_join(&p->plain, axis) && rows_join(&p->windowed, axis);
+         axis--)
+        join_rows(&p->plain, axis), join_rows(&p->windowed, axis);
+}
+
 static void describe_product(const weights_args *args, weights_problem *p) {
     const ops_tensor *dw = args->dw;
     p->groups = args->groups;
@@ -96,6 +121,7 @@ static ops_status analyze(const void *untyped, void *problem) {
         p->dbias_stride = stride_of(args->dbias, 0);
     if (args->dw)
         describe_product(args, p);
+    lengthen_rows(p);
     return OPS_OK;
 }
 
@@ -104,8 +130,8 @@ static void defaults(void *args) {
 }
 
 static void refine_operand(const void *args, int operand, ops_operand *described) {
-    if (operand >= WEIGHTS_DW && ((const weights_args *)args)->accumulate)
-        described->role = OPS_ROLE_UPDATED;
+    (void)operand;
+    refine_gradient(((const weights_args *)args)->accumulate, described);
 }
 
 static double flops(const void *args) {
@@ -125,6 +151,7 @@ const op_def conv_backward_weights_op = {
     .problem_bytes = sizeof(weights_problem),
     .refine_operand = refine_operand,
     .flops = flops,
+    .cpu = &conv_weights_cpu_solvers,
     .reference = &conv_backward_weights_reference,
     .syntax = &conv_backward_weights_syntax,
 };
