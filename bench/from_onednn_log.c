@@ -47,9 +47,18 @@ static void take_part(const char **text, char *part, size_t size) {
     *text += length + ((*text)[length] == ':');
 }
 
+/* Older logs call a gradient "diff_src", and eltwise calls its source "data". */
+static const char *find_memory(const execution *e, const char *name) {
+    char gradient[WORD_SIZE];
+    snprintf(gradient, sizeof gradient, "diff_%s", name);
+    const char *all = e->column[MEMORY], *at = after_word(all, name);
+    at = at ? at : after_word(all, gradient);
+    return at || strcmp(name, "src") != 0 ? at : after_word(all, "data");
+}
+
 static memory memory_named(const execution *e, const char *name) {
     memory m = {.flags = ""};
-    const char *at = after_word(e->column[MEMORY], name);
+    const char *at = find_memory(e, name);
     if (!at || !*at++) /* the name ends with a colon, or in older logs an underscore */
         return m;
     take_part(&at, m.type, sizeof m.type);
@@ -80,16 +89,27 @@ static void put_layout(execution *e) {
         put_change(&e->out, "the layouts %s and %s become %s", source.tag, result.tag, layout);
 }
 
+static bool is_backward(const execution *e) {
+    return starts_with(e->column[PROPAGATION], "backward");
+}
+
+static void put_type(execution *e, const char *tensor, const memory *m) {
+    if (m->present)
+        put_word(&e->out, "%s.dtype=%s", tensor, m->type);
+}
+
+/* A backward line names each gradient by its tensor. */
 static void put_types(execution *e, const char *weights_name) {
     memory source = memory_named(e, "src"), weights = memory_named(e, "wei");
     memory bias = memory_named(e, "bia"), result = memory_named(e, "dst");
+    bool of_weights = !strcmp(e->column[PROPAGATION], "backward_weights");
     put_word(&e->out, "dtype=%s", source.type);
-    if (weights_name && weights.present)
-        put_word(&e->out, "%s.dtype=%s", weights_name, weights.type);
+    if (weights_name)
+        put_type(e, of_weights ? "dw" : weights_name, &weights);
     if (bias.present)
-        put_word(&e->out, "bias=1 bias.dtype=%s", bias.type);
-    if (result.present)
-        put_word(&e->out, "y.dtype=%s", result.type);
+        put_word(&e->out, "bias=1");
+    put_type(e, of_weights ? "dbias" : "bias", &bias);
+    put_type(e, is_backward(e) ? "dy" : "y", &result);
 }
 
 static void put_activation(translation *t, const char *key, const char *algorithm, double alpha,
@@ -214,6 +234,20 @@ static bool put_product(execution *e) {
     return true;
 }
 
+/* Each gradient of y = x w' is a GEMM too, whose factors and result are other tensors. */
+static void put_inner_gradient(execution *e, const descriptor *d, double depth) {
+    memory x = memory_named(e, "src"), w = memory_named(e, "wei"), dy = memory_named(e, "dst");
+    int64_t batch = d->plain[BATCH], outputs = d->plain[OUT_CHANNELS];
+    bool of_data = !strcmp(e->column[PROPAGATION], "backward_data");
+    put_word(&e->out, "gemm m=%" PRId64 " n=%.0f k=%" PRId64 " ta=%d tb=%d dtype=%s",
+             of_data ? batch : outputs, depth, of_data ? outputs : batch, !of_data,
+             of_data && *w.tag == 'b', dy.type);
+    put_type(e, "b", of_data ? &w : &x);
+    put_type(e, "y", of_data ? &x : &w);
+    if (memory_named(e, "bia").present)
+        put_change(&e->out, "the bias gradient is left out");
+}
+
 static bool put_inner_product(execution *e) {
     descriptor d;
     if (!parse_descriptor(e->column[PROBLEM], &d))
@@ -221,6 +255,10 @@ static bool put_inner_product(execution *e) {
     double depth = (double)d.plain[IN_CHANNELS];
     for (int axis = 0; axis < OPS_MAX_SPATIAL; axis++)
         depth *= d.axis[IN][axis] == ABSENT ? 1 : (double)d.axis[IN][axis];
+    if (is_backward(e)) {
+        put_inner_gradient(e, &d, depth);
+        return true;
+    }
     memory weights = memory_named(e, "wei");
     put_word(&e->out, "gemm m=%" PRId64 " n=%" PRId64 " k=%.0f tb=%d packed=%d", d.plain[BATCH],
              d.plain[OUT_CHANNELS], depth, *weights.tag == 'a', !weights.is_plain);
@@ -238,11 +276,14 @@ static bool put_elementwise(execution *e) {
     const char *given = after_word(e->column[AUXILIARY], "alg:");
     if (given)
         take_part(&given, algorithm, sizeof algorithm);
+    char *from_result = strstr(algorithm, "_use_dst_for_bwd");
+    if (from_result)
+        *from_result = '\0';
     if (!strcmp(e->column[PRIMITIVE], "softmax")) {
         put_word(&e->out, "softmax axis=%g log=%d", auxiliary_number(e, "axis:"),
                  !strcmp(algorithm, "softmax_log"));
     } else {
-        put_word(&e->out, "act");
+        put_word(&e->out, "act%s", from_result && is_backward(e) ? " from=y" : "");
         put_activation(&e->out, "fn", algorithm, auxiliary_number(e, "alpha:"),
                        auxiliary_number(e, "beta:"));
     }
@@ -274,7 +315,7 @@ static bool translate(execution *e) {
         if (!known[i].put(e))
             return false;
         put_attributes(e);
-        if (starts_with(propagation, "backward"))
+        if (is_backward(e) && known[i].put != put_inner_product)
             put_word(&e->out, "dir=bwd%s",
                      known[i].put == put_convolution ? propagation + strlen("backward") : "");
         return true;

@@ -70,6 +70,20 @@ def test_benchdnn_pooling(convert):
     assert "of 4 problems, 1 skipped" in output.stderr
 
 
+@pytest.mark.parametrize(
+    ("form", "text", "case"),
+    [
+        ("conv", "--dir=BWD_D ic3oc5iw9kw3", "conv dir=bwd_data k=5"),
+        ("conv", "--dir=BWD_W ic3oc5iw9kw3", "conv dir=bwd_weights k=5"),
+        ("conv", "--dir=BWD_WB ic3oc5iw9kw3", "conv dir=bwd_weights k=5 bias=1"),
+        ("pool", "--dir=BWD_D ic3iw9kw3", "pool dir=bwd mode=max"),
+        ("pool", "--dir=BWD_D --alg=avg_np ic3iw9kw3", "pool dir=bwd mode=avg"),
+    ],
+)
+def test_benchdnn_gradients(convert, form, text, case):
+    assert convert(f"benchdnn:{form}", text).stdout == canonical(f"{case} n=2 c=3 in=9 kernel=3")
+
+
 def test_benchdnn_products(convert):
     output = convert("benchdnn:matmul", '2x3:3x4\n5x2x3:5x3x4_n"qk*6"\n5x1x2x3:1x7x3x4\n')
     assert output.stdout == canonical(
@@ -134,14 +148,24 @@ def test_miopen_commands(convert):
     assert not output.stderr
 
 
+def test_each_direction_of_a_miopen_command_is_a_problem(convert):
+    output = convert("miopen", "convfp16 -n 1 -b 1\nconvfp16 -n 1 -b 1 -F 4\n")
+    layer = "c=3 k=32 in=32x32 kernel=3 layout=nchw dtype=f16"
+    weights = f"conv dir=bwd_weights {layer} bias=1"
+    assert output.stdout == canonical(
+        f"conv {layer} bias=1", f"conv dir=bwd_data {layer}", weights, weights
+    )
+    assert not output.stderr
+
+
 def test_miopen_problems_that_cannot_be_expressed_are_counted(convert):
     output = convert(
-        "miopen", "conv -n 1\nMIOpenDriver bnorm -n 1\nconv -F 1 --pad_val 3\nconv -F 1 -z same\n"
+        "miopen", "conv -n 1 -F 1\nMIOpenDriver bnorm -n 1\nconv -F 1 --pad_val 3\nconv -F 1 -z same\n"
     )
     assert output.stdout == canonical("conv c=3 k=32 in=32x32 kernel=3 layout=nchw")
-    for reason in "dir=bwd_data", "dir=bwd_weights", "not bnorm", "--pad_val", "--pad_mode same":
+    for reason in "not bnorm", "--pad_val", "--pad_mode same":
         assert reason in output.stderr
-    assert "of 6 problems, 5 skipped" in output.stderr
+    assert "of 4 problems, 3 skipped" in output.stderr
 
 
 @pytest.mark.parametrize(
@@ -188,6 +212,56 @@ def test_miopen_problems_that_cannot_be_expressed_are_counted(convert):
         (
             execution("softmax", tensors("ab"), "2x9", auxiliary="alg:softmax_log axis:0"),
             "softmax shape=2x9 axis=0 log=1",
+        ),
+        (
+            execution("eltwise", "data:bf16::blocked:ab::f0", "2x9", auxiliary="alg:eltwise_tanh"),
+            "act fn=tanh shape=2x9 dtype=bf16",
+        ),
+        (
+            execution("convolution", tensors("acdb"), WINDOW, kind="backward_data"),
+            f"{WINDOW_CASE} dir=bwd_data",
+        ),
+        (
+            execution(
+                "convolution",
+                "src_bf16::blocked:acdb:f0 diff_wei_f32::blocked:ABcd8a8b:f0 "
+                "diff_bia_f32::blocked:a:f0 diff_dst_bf16::blocked:acdb:f0",
+                WINDOW,
+                kind="backward_weights",
+            ),
+            f"{WINDOW_CASE} dir=bwd_weights bias=1 dtype=bf16 dw.dtype=f32 dbias.dtype=f32",
+        ),
+        (
+            execution(
+                "pooling",
+                tensors("acb"),
+                "mb1ic8_iw6ow3kw2sw2dw0pw0",
+                auxiliary="alg:pooling_max",
+                kind="backward_data",
+            ),
+            "pool dir=bwd mode=max c=8 in=6 kernel=2 stride=2",
+        ),
+        (
+            execution(
+                "eltwise",
+                "data:f32::blocked:ab::f0 diff:f32::blocked:ab::f0",
+                "2x9",
+                auxiliary="alg:eltwise_tanh_use_dst_for_bwd",
+                kind="backward_data",
+            ),
+            "act dir=bwd fn=tanh from=y shape=2x9",
+        ),
+        (
+            execution("softmax", tensors("ab"), "2x9", auxiliary="axis:1", kind="backward_data"),
+            "softmax dir=bwd shape=2x9",
+        ),
+        (
+            execution("inner_product", tensors("ab"), "mb2ic30oc10", kind="backward_data"),
+            "gemm m=2 n=30 k=10",
+        ),
+        (
+            execution("inner_product", tensors("ab"), "mb2ic30oc10", kind="backward_weights"),
+            "gemm m=10 n=30 k=2 ta=1",
         ),
     ],
 )
