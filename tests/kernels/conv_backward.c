@@ -49,6 +49,16 @@ TEST(grouped_and_depthwise_layers_of_any_geometry) {
     }
 }
 
+TEST(the_forward_kernels_for_narrow_groups_serve_the_data_gradient) {
+    for (int trial = 0; trial < 12; trial++)
+        check_exact_case("conv dir=bwd_data n=2 c=32 k=32 groups=%d in=12x15 kernel=%d pad=%dx%d "
+                         "accumulate=%d dtype=%s",
+                         trial % 2 ? 32 : 8, 3 + trial % 3 * 2, random_between(0, 3),
+                         random_between(-1, 4), trial / 6, RANDOM_WORD("f16", "bf16"));
+    assert_true(solver_has_run(testing_cuda() ? "conv.cuda_depthwise" : "conv.depthwise"));
+    assert_true(solver_has_run(testing_cuda() ? "conv.cuda_grouped" : "conv.grouped"));
+}
+
 TEST(winograd_serves_both_gradients) {
     if (testing_cuda())
         skip();

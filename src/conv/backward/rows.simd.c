@@ -2,29 +2,25 @@
 #include "simd/simd.h"
 
 enum {
-    ROWS_AT_ONCE = 8,   /* as many streams as the hardware prefetcher follows well */
-    VECTORS_AT_ONCE = 4 /* each is a chain of multiply-adds */
+    AHEAD_FLOATS = 1024, /* covers the latency of main memory */
+    VECTORS_AT_ONCE = 4  /* each is a chain of multiply-adds */
 };
 
-SIMD_INLINE void pack_rows(int count, panels to, int64_t first, const float *const *rows,
-                           int64_t length) {
-    float *panel = to.data + first / to.width * to.stride;
-    for (int64_t j = 0, col = first % to.width; j < length; j += LANES) {
-        UNROLLED_FOR (i, ROWS_AT_ONCE)
-            if (i < count)
-                vf_store(panel + i * to.width + col, vf_load_upto(rows[i] + j, length - j));
-        if ((col += LANES) == to.width)
-            col = 0, panel += to.stride;
-    }
-}
-
+/* A row at a time: the rows of a channels-last image are then one stream. */
 static void pack(panels to, int64_t first, const float *const *rows, int64_t count,
                  int64_t length) {
-    int64_t i = 0;
-    for (; i + ROWS_AT_ONCE <= count; i += ROWS_AT_ONCE, to.data += ROWS_AT_ONCE * to.width)
-        pack_rows(ROWS_AT_ONCE, to, first, rows + i, length);
-    for (; i < count; i++, to.data += to.width)
-        pack_rows(1, to, first, rows + i, length);
+    int64_t ahead = ceil_div(AHEAD_FLOATS, length), first_col = first % to.width;
+    to.data += first / to.width * to.stride;
+    for (int64_t i = 0; i < count; i++, to.data += to.width) {
+        const float *row = rows[i], *later = rows[min64(i + ahead, count - 1)];
+        float *panel = to.data;
+        for (int64_t j = 0, col = first_col; j < length; j += LANES) {
+            __builtin_prefetch(later + j);
+            vf_store(panel + col, vf_load_upto(row + j, length - j));
+            if ((col += LANES) == to.width)
+                col = 0, panel += to.stride;
+        }
+    }
 }
 
 SIMD_INLINE void add_vectors(int vectors, bool ones, float *sums, const float *const *a,
