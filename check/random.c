@@ -21,6 +21,8 @@
     "{|{| bias=1}{| act=relu}|{|| alpha={0|-1|0.5|1.7}}{|| beta={1|-0.5|0.3}}{||| scale=1}" \
     "{| bias=1}{|| residual=1{|| residual_mode={add_after|mul_after}}{|| residual.inplace=1}}" \
     "{| act=" FUSED "}} packed={0|1}"
+#define CONV_GRADIENT \
+    " dir={bwd_data{||| packed=1}|bwd_weights{| bias=1{|||| weights=0}}}{|| accumulate=1}"
 #define IMAGE "{{1..30}x{1..30}|{1..30}x{1..30}|{1..30}x{1..30}|{1..100}|{1..7}x{1..8}x{1..9}}"
 #define WINDOW \
     " kernel={1|3|3|{1..7}|{1..5}x{1..5}}{|| stride={2|{1..3}|{1..3}x{1..3}}}" \
@@ -43,8 +45,9 @@ static const struct {
 } families[] = {
     {8, "gemm m={1..150} n={1..150} k={{1..64}|{1..600}|{8..512..8}|{1..9000}}{||| batch={2..5}}"
         " ta={0|1} tb={0|1}" EPILOGUE TYPE MATH},
-    {8, "conv n={1..3} " CHANNELS " in=" IMAGE WINDOW
-        "{||||| transposed=1{| output_pad=1}}" LAYOUT EPILOGUE TYPE MATH},
+    {11, "conv n={1..3} " CHANNELS " in=" IMAGE WINDOW
+        "{||||| transposed=1{| output_pad=1}}" LAYOUT
+         "{" EPILOGUE "|" EPILOGUE "|" CONV_GRADIENT "}" TYPE MATH},
     {3, "pool mode={max{| indices=1{|| indexing={tensor|column_major}}}|avg count_pad={0|1}}"
         " n={1..3} c={1..70} in=" IMAGE "{" WINDOW "|" WINDOW " ceil=1| out={1..7}}" LAYOUT TYPE},
     {3, "act fn={" FUSED "|{prelu|elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt}} shape=" SHAPE

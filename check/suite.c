@@ -14,12 +14,17 @@ static const struct {
                   "c=64 k=64 in=28x28 kernel=3 pad=1|c=128 k=128 in=28x28 kernel=3 stride=2 pad=1|"
                   "c=256 k=1024 in=14x14 kernel=1 residual=1|c=512 k=512 in=7x7 kernel=3 pad=1}"
                   " bias=1 act=relu dtype={f32|f16}"},
+    {"ResNet-50", "conv dir={bwd_data|bwd_weights} n=2 {c=3 k=64 in=40x40 kernel=7 stride=2 pad=3|"
+                  "c=64 k=64 in=14x14 kernel=3 pad=1 stride={1|2}|"
+                  "c=64 k=128 in=14x14 kernel=1 stride={1|2}} dtype={f32|f16}"},
     {"ResNet-50", "pool c={64 in=112x112 mode=max kernel=3 stride=2 pad=1|2048 in=7x7 mode=avg out=1}"
                   TYPES},
     {"ResNet-50", "batchnorm mode={infer|train} shape=4x64x28x28 act=relu" LAYOUTS TYPES},
     {"ResNet-50", "gemm m=1 n=1000 k=2048 tb=1 bias=1 packed=1" TYPES},
     {"MobileNetV2", "conv {c=144 k=144 groups=144 in=56x56 kernel=3 pad=1 stride={1|2}|"
                     "c=144 k=24 in=56x56 kernel=1} bias=1 act=clamp dtype={f32|f16}"},
+    {"MobileNetV2", "conv dir={bwd_data|bwd_weights bias=1} n=2 c=72 k=72 groups={72|18} in=14x14"
+                    " kernel=3 pad=1 stride={1|2} dtype={f32|bf16}"},
     {"ResNeXt", "conv c=256 k=256 groups=32 in=14x14 kernel=3 pad=1" TYPES},
     {"U-Net", "conv c=64 k=32 in=16x16 kernel=4 stride=2 pad=1 transposed=1" TYPES},
     {"U-Net", "groupnorm shape=1x128x32x32 groups=32 act=silu" TYPES},
