@@ -1,9 +1,8 @@
 /* Convolution's data, weight and bias gradients. */
 #include "tests/values.h"
 
-#include <ops/conv_backward.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
 static const char *const directions[] = {"bwd_data", "bwd_weights bias=1"};
 
@@ -201,4 +200,123 @@ TEST(nan_and_infinity_stay_in_their_channels) {
         judge_each_solver(&w, false);
         workload_destroy(&w);
     }
+}
+
+typedef struct first_run {
+    int64_t count;
+    double *values;
+} first_run;
+
+static bool matches_first_run(workload *w, const instance *after, const ops_choice *choice,
+                              void *state) {
+    (void)w, (void)choice;
+    first_run *first = state;
+    const ops_tensor *dw = tensor_named(after, "dw"), *dbias = tensor_named(after, "dbias");
+    int64_t weights = ops_tensor_elements(dw), count = weights + ops_tensor_elements(dbias);
+    first->values = first->values ? first->values : must_allocate((size_t)count, sizeof(double));
+    for (int64_t i = 0; i < count; i++) {
+        double value = i < weights ? get_element(dw, i) : get_element(dbias, i - weights);
+        if (i == first->count)
+            first->values[first->count++] = value;
+        if (value != first->values[i])
+            return FAILED("element %lld differs from that of the first run", (long long)i);
+    }
+    return true;
+}
+
+static void make_on(workload *w, ops_context *on, const char *line) {
+    ops_case *model = parse_case("%s", line);
+    MUST(workload_create(w, on, model, PLACE_BEFORE_GUARD) && workload_fill(w, DATA_RANDOM, 1));
+    ops_case_destroy(model);
+}
+
+static const char *const long_sums[] = {
+    "conv dir=bwd_weights n=5 c=9 k=50 in=30x30 kernel=1x3 pad=1 bias=1",
+    "conv dir=bwd_weights n=5 c=16 k=16 groups=16 in=30x30 kernel=3 pad=1 bias=1 dtype=f16 "
+    "dw.dtype=f32 dbias.dtype=f32"};
+
+TEST(reproducible_math_gives_the_same_bits_for_any_threads_and_configuration) {
+    for (int i = 0; i < LENGTH(long_sums); i++) {
+        char line[OPS_LINE_SIZE];
+        snprintf(line, sizeof line, "%s reproducible=1", long_sums[i]);
+        first_run first = {0};
+        for (int threads = 1; threads <= 7; threads += 3) {
+            ops_context_options options = test_options();
+            options.threads = threads;
+            ops_context *other;
+            MUST(succeeded(NULL, ops_context_create(&options, &other)));
+            workload w;
+            make_on(&w, other, line);
+            for_each_solver(&w, matches_first_run, &first);
+            workload_destroy(&w);
+            ops_context_destroy(other);
+        }
+        free(first.values);
+    }
+}
+
+static bool repeats_itself(workload *w, const instance *after, const ops_choice *choice,
+                           void *state) {
+    (void)state;
+    first_run first = {0};
+    bool same = matches_first_run(w, after, choice, &first) &&
+                succeeded(w->context, workload_run(w)) && (after = workload_fetch(w, true)) &&
+                matches_first_run(w, after, choice, &first);
+    free(first.values);
+    return same;
+}
+
+TEST(every_run_gives_the_same_bits) {
+    for (int i = 0; i < LENGTH(long_sums); i++) {
+        workload w;
+        make_on(&w, context, long_sums[i]);
+        for_each_solver(&w, repeats_itself, NULL);
+        workload_destroy(&w);
+    }
+}
+
+TEST(every_gradient_runs_without_a_workspace) {
+    static const char *const layers[] = {"c=70 k=70 in=6x6 kernel=3",
+                                         "c=3 k=8 in=70x70 kernel=3 stride=2 layout=nchw dtype=f16",
+                                         "c=70 k=70 groups=70 in=14x14 kernel=13 reproducible=1"};
+    ops_context_options options = test_options();
+    options.workspace_limit = 0;
+    ops_context *bare;
+    MUST(succeeded(NULL, ops_context_create(&options, &bare)));
+    for (int i = 0; i < 2 * LENGTH(layers); i++) {
+        char line[OPS_LINE_SIZE];
+        snprintf(line, sizeof line, "conv dir=%s n=4 %s", directions[i % 2], layers[i / 2]);
+        workload w;
+        make_on(&w, bare, line);
+        ops_choice choice = ops_choice_defaults();
+        MUST(succeeded(bare, ops_query(bare, ops_case_args(w.live.call), &choice)));
+        judge_each_solver(&w, false);
+        workload_destroy(&w);
+    }
+    ops_context_destroy(bare);
+}
+
+TEST(errors_name_the_argument_and_the_rule) {
+    static const char *const refusals[][2] = {
+        {"bwd_data dy.shape=1x6x4x3", "dy's shape (1x6x4x3) must be 1x6x3x3"},
+        {"bwd_data w.shape=6x2x3x3", "w's shape (6x2x3x3) must be 6x4x3x3"},
+        {"bwd_data dx.shape=4x5", "dx's shape (4x5) must be N, C and one to three"},
+        {"bwd_data groups=2 dy.shape=1x5x3x3", "groups (2) must divide the channels of dy (5)"},
+        {"bwd_data dilation=3", "larger than the padded input (5)"},
+        {"bwd_weights dw.shape=6x4x3", "dw's shape (6x4x3) and dy's"},
+        {"bwd_weights dbias.shape=4", "dbias's shape (4) must be 6"},
+        {"bwd_weights weights=0", "dw or dbias is required"},
+        {"bwd_weights weights=0 bias=1 x.shape=1x4x5x5", "x is given, but dw is not"},
+        {"bwd_weights dw.strides=0x1x12x4", "is an output, so its elements must differ"},
+    };
+    for (int i = 0; i < LENGTH(refusals); i++) {
+        char line[OPS_LINE_SIZE];
+        snprintf(line, sizeof line, "conv c=4 k=6 in=5x5 kernel=3 dir=%s", refusals[i][0]);
+        assert_refused(line, refusals[i][1]);
+    }
+    ops_case *mixed = parse_case("conv dir=bwd_weights c=4 k=6 in=5 kernel=3 x.dtype=f16");
+    ops_choice choice = ops_choice_defaults();
+    assert_int_equal(ops_query(context, ops_case_args(mixed), &choice), OPS_UNSUPPORTED);
+    assert_contains(ops_last_error(context), "dy (f32) and x (f16) must have one type");
+    ops_case_destroy(mixed);
 }

@@ -138,7 +138,7 @@ int64_t next_splits(const request *r, int64_t tasks, int64_t previous) {
         return previous ? 0 : fixed_splits(r, p);
     /* None; those that give each thread a task; and those that let quick threads help slow ones. */
     int64_t threads = r->machine->threads, most = min64(p->pixels / SHORTEST_SPLIT, MOST_SPLITS);
-    const int64_t wanted[] = {1, min64(ceil_div(threads, tasks), most),
+    const int64_t wanted[] = {1, min64(threads / tasks, most),
                               threads > 1 ? min64(4 * threads / tasks, most) : 1};
     for (int i = 0; i < COUNT_OF(wanted); i++)
         if (wanted[i] > previous)
