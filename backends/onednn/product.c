@@ -1,5 +1,5 @@
 /* GEMM and convolution, with the epilogue as post-ops. */
-#include "backends/onednn/onednn.h"
+#include "backends/onednn/int8.h"
 
 /* A tensor of the epilogue: the member that points to it, and its shape as oneDNN wants it. */
 typedef struct term {
@@ -14,6 +14,7 @@ typedef struct epilogue {
     ops_residual_mode residual_mode;
     ops_activation act;
     bool native_bias; /* the primitive's own, which comes before any post-op */
+    bool is_int8;     /* the scale and the bias are then left to bind_quantization() */
 } epilogue;
 
 #define EPILOGUE_OF(args)                                                                          \
@@ -47,7 +48,8 @@ static dnnl_status_t make_attributes(job *j, epilogue *e, const ops_tensor *y) {
             return REFUSE(j, "oneDNN reads a bias as dense, whatever its strides");
     if (e->alpha != 1)
         DNNL(dnnl_post_ops_append_eltwise(j->post_ops, dnnl_eltwise_linear, e->alpha, 0));
-    DNNL(append_term(j, dnnl_binary_mul, &e->scale, false));
+    if (!e->is_int8)
+        DNNL(append_term(j, dnnl_binary_mul, &e->scale, false));
     if (!e->native_bias)
         DNNL(append_term(j, dnnl_binary_add, &e->bias, false));
     if (e->beta != 0 || in_place)
@@ -64,7 +66,30 @@ static dnnl_status_t make_attributes(job *j, epilogue *e, const ops_tensor *y) {
     return dnnl_primitive_attr_set_post_ops(j->attributes, j->post_ops);
 }
 
-static dnnl_status_t bind_terms(job *j, const epilogue *e) {
+/* Tells floats from int8, which has a bias of the primitive's own, and refuses the other forms. */
+static dnnl_status_t choose_form(job *j, epilogue *e, const ops_tensor *x, const ops_tensor *y,
+                                 bool has_other_scales) {
+    const ops_tensor *bias = *e->bias.member, *residual = *e->residual.member;
+    e->is_int8 = x->dtype == OPS_U8 || x->dtype == OPS_S8;
+    if (has_other_scales || x->dtype == OPS_F8_E4M3)
+        return REFUSE(j, "the adapter has no FP8, no groups of weights and no quantized residual");
+    if (!e->is_int8)
+        return dnnl_success;
+    if (y->dtype == OPS_S32 && bias)
+        return REFUSE(j, "oneDNN adds a bias in f32, so an s32 output would not be exact");
+    if ((bias && bias->dtype != OPS_S32 && e->alpha != 1) ||
+        (residual && ops_dtype_size(residual->dtype) == 1))
+        return REFUSE(j, "the adapter has no alpha before a float bias, and no integer residual");
+    e->native_bias = bias;
+    e->bias.view.dtype = OPS_F32;
+    return dnnl_success;
+}
+
+static dnnl_status_t bind_terms(job *j, epilogue *e) {
+    if (e->is_int8)
+        DNNL(bind_quantization(j));
+    else if (e->native_bias)
+        e->bias.argument = DNNL_ARG_BIAS;
     const term *terms[] = {&e->scale, &e->bias, &e->residual};
     for (int i = 0; i < 3; i++)
         if (terms[i]->argument)
@@ -90,14 +115,18 @@ dnnl_status_t prepare_gemm(job *j) {
         return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
     epilogue e = EPILOGUE_OF(g);
     widen(&e.scale, rank), widen(&e.bias, rank), widen(&e.residual, rank);
+    bool is_weight_only = ops_dtype_size(g->a->dtype) > 1 && ops_dtype_size(g->b->dtype) == 1;
+    DNNL(choose_form(j, &e, g->a, g->y,
+                     is_weight_only || g->group_scale || g->residual_scale ||
+                         g->residual_zero_point));
     DNNL(make_attributes(j, &e, g->y));
+    if (e.is_int8)
+        DNNL(describe_quantization(j, 1 << (rank - 1)));
     ops_tensor a = with_rank(g->a, rank), b = with_rank(g->b, rank);
     DNNL(dnnl_matmul_primitive_desc_create(
         next_description(j), j->engine, describe(j, &a), describe_weights(j, &b),
         e.native_bias ? describe(j, &e.bias.view) : NULL, describe(j, g->y), j->attributes));
     DNNL(add_step(j));
-    if (e.native_bias)
-        e.bias.argument = DNNL_ARG_BIAS;
     DNNL(bind_tensor(j, DNNL_ARG_SRC, &g->a, &a));
     DNNL(bind_tensor(j, DNNL_ARG_WEIGHTS, &g->b, &b));
     DNNL(bind_tensor(j, DNNL_ARG_DST, &g->y, g->y));
@@ -134,9 +163,13 @@ dnnl_status_t prepare_conv(job *j) {
     epilogue e = EPILOGUE_OF(c);
     e.native_bias = e.native_bias && ops_tensor_elements(c->bias) == c->y->shape[1];
     along_channels(&e.scale, rank), along_channels(&e.bias, rank), widen(&e.residual, rank);
+    DNNL(choose_form(j, &e, c->x, c->y, c->residual_scale || c->residual_zero_point));
     if (e.native_bias)
-        e.bias.view = with_rank(c->bias, 1);
+        e.bias.view =
+            e.is_int8 ? ops_tensor_vector(OPS_F32, NULL, c->y->shape[1]) : with_rank(c->bias, 1);
     DNNL(make_attributes(j, &e, c->y));
+    if (e.is_int8)
+        DNNL(describe_quantization(j, c->groups > 1 ? 3 : 1));
 
     dnnl_dims_t stride, gaps, before, after;
     for (int axis = 0; axis < rank - 2; axis++) {
@@ -151,8 +184,6 @@ dnnl_status_t prepare_conv(job *j) {
         describe_weights(j, &w), e.native_bias ? describe(j, &e.bias.view) : NULL,
         describe_image(j, c->y), stride, gaps, before, after, j->attributes));
     DNNL(add_step(j));
-    if (e.native_bias)
-        e.bias.argument = DNNL_ARG_BIAS;
     DNNL(bind_tensor(j, DNNL_ARG_SRC, &c->x, c->x));
     DNNL(bind_tensor(j, DNNL_ARG_WEIGHTS, &c->w, &w));
     DNNL(bind_tensor(j, DNNL_ARG_DST, &c->y, c->y));
