@@ -1,6 +1,7 @@
 #include "gemm/cpu.h"
 
 #include "core/parallel.h"
+#include "weight_only/weight_only.h"
 
 gemm_view view_of(const gemm_problem *p, void *const *data, int64_t batch, bool swap) {
     int64_t offsets[GEMM_STRIDED];
@@ -68,7 +69,7 @@ void aim_output(output_block *out, const launch *l, const gemm_view *v, range ro
 }
 
 view block_of_b(const launch *l, const gemm_view *v, int64_t col) {
-    if (!l->config->format.layout)
+    if (l->config->format.layout != &gemm_panels)
         return view_at(v->operand[PRODUCT_W], 0, col);
     int64_t width = (int64_t)l->config->format.variant * l->machine->lanes;
     int64_t first = v->b_matrix * round_up(v->n, width) + col;
@@ -110,6 +111,6 @@ static ops_status check_types(const void *untyped) {
     return check_all_f32(&EPILOGUE_ARGS(args), args->a, args->b);
 }
 
-static const solver *const solvers[] = {&gemm_small, &gemm_skinny, &gemm_split_k, &gemm_blocked,
-                                        NULL};
+static const solver *const solvers[] = {&gemm_small,    &gemm_skinny,  &gemm_strips, &gemm_split_k,
+                                        &gemm_unpacked, &gemm_blocked, NULL};
 const solver_list gemm_cpu_solvers = {check_types, solvers};

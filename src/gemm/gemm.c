@@ -3,6 +3,7 @@
 
 #include "act/product_operands.h"
 #include "core/run.h"
+#include "weight_only/weight_only.h"
 
 #include <inttypes.h>
 
@@ -12,8 +13,8 @@ static const operand_def operands[QUANTIZED_OPERANDS] = {
     EPILOGUE_OPERANDS(ops_gemm_args),
     OPTIONAL_INPUT(ops_gemm_args, a_scale),
     OPTIONAL_INPUT(ops_gemm_args, a_zero_point),
-    OPTIONAL_INPUT(ops_gemm_args, b_zero_point),
-    OPTIONAL_INPUT(ops_gemm_args, group_scale),
+    OPERAND(ops_gemm_args, b_zero_point, OPS_ROLE_INPUT, .optional = true, .packs = true),
+    OPERAND(ops_gemm_args, group_scale, OPS_ROLE_INPUT, .optional = true, .packs = true),
 };
 
 static int64_t from_end(const ops_tensor *t, int axis) {
@@ -157,11 +158,17 @@ static ops_status pick_solvers(const void *problem, ops_device where, const solv
     static const form_solvers lists[FORMS] = {
         [FORM_INT8] = {.cpu = &gemm_int8_cpu_solvers, .cuda = NULL},
 
-        [FORM_WEIGHT_ONLY] = {.cpu = NULL, .cuda = NULL},
+        [FORM_WEIGHT_ONLY] = {.cpu = &weight_only_cpu_solvers,
+                              .cuda = IF_CUDA(&weight_only_cuda_solvers)},
 
         [FORM_FP8] = {.cuda = NULL},
     };
-    return pick_form_solvers(lists, &((const gemm_problem *)problem)->epilogue, where, list);
+    epilogue e = ((const gemm_problem *)problem)->epilogue;
+    /* A GPU's float solvers need factors of one type. */
+    if (where == OPS_DEVICE_CUDA && e.dtype[PRODUCT_W] != e.dtype[PRODUCT_X] &&
+        ops_dtype_bits(e.dtype[PRODUCT_W]) == 16)
+        e.form = FORM_WEIGHT_ONLY;
+    return pick_form_solvers(lists, &e, where, list);
 }
 
 static double flops(const void *untyped) {

@@ -1,0 +1,142 @@
+/* Plain weights into strips. Integers are vectorized if their columns or their rows are contiguous
+ * and start on a byte: the first by transposing words, the second by shifting rows into them. */
+#include "weight_only/words.h"
+
+#include <string.h>
+
+enum {
+    ROWS_AT_ONCE = 64, /* of floats, or zero points, on the stack */
+    AHEAD_BYTES = 512  /* along a column */
+};
+
+static narrow_view moved(narrow_view v, int64_t i, int64_t j) {
+    v.start += i * v.row + j * v.col;
+    return v;
+}
+
+SIMD_INLINE const uint8_t *byte_at(narrow_view v, int bits, int64_t offset) {
+    return (const uint8_t *)v.data + ((v.start + offset) >> (bits == 4));
+}
+
+static void from_columns(char *to, narrow_view from, int bits, int64_t depth, int64_t cols,
+                         uint32_t flips) {
+    const uint8_t *first = byte_at(from, bits, 0);
+    int64_t bytes = ceil_div(depth * bits, 8), stride = cols > 1 ? from.col * bits / 8 : 0, at = 0;
+    vf block[LANES];
+    for (; cols == LANES && at + (int64_t)sizeof(vf) <= bytes; at += sizeof(vf)) {
+        UNROLLED_FOR (j, LANES) {
+            const float *column = (const void *)(first + j * stride + at);
+            prefetch_floats(column, AHEAD_BYTES, 1);
+            block[j] = vf_load(column);
+        }
+        vf_transpose(block);
+        UNROLLED_FOR (i, LANES)
+            vf_store((float *)(to + at * LANES) + i * LANES, (vf)((vwords)block[i] ^ flips));
+    }
+    for (; at < bytes; at += sizeof(vf)) {
+        int64_t count = min64(bytes - at, sizeof(vf));
+        vf edge[LANES] = {0};
+        for (int64_t j = 0; j < cols; j++)
+            memcpy(&edge[j], first + j * stride + at, (size_t)count);
+        vf_transpose(edge);
+        for (int64_t i = 0; i * 4 < count; i++)
+            vf_store((float *)(to + at * LANES) + i * LANES, (vf)((vwords)edge[i] ^ flips));
+    }
+}
+
+/* One contiguous element in each lane. */
+SIMD_INLINE vwords spread(const uint8_t *from, int bits) {
+    vwords lanes, shifts;
+    uint32_t words[MAX_LANES / 4] = {0};
+    memcpy(words, from, LANES * bits / 8);
+    UNROLLED_FOR (j, LANES)
+        lanes[j] = bits == 8 ? from[j] : words[j / 8], shifts[j] = j % 8 * 4;
+    return bits == 8 ? lanes : lanes >> shifts & 15;
+}
+
+SIMD_INLINE void from_rows(char *to, narrow_view from, int bits, int64_t depth, uint32_t flips) {
+    const int per_word = WORD_BITS / bits;
+    for (int64_t p = 0; p < depth; p += per_word, to += sizeof(vf)) {
+        vwords words = {0};
+        UNROLLED_FOR (i, WORD_DEPTH)
+            if (i < per_word && p + i < depth)
+                words |= spread(byte_at(from, bits, (p + i) * from.row), bits) << i * bits;
+        vf_store((float *)to, (vf)(words ^ flips));
+    }
+}
+
+static void from_anywhere(char *to, narrow_view from, int bits, int64_t depth, int64_t cols,
+                          uint32_t flips) {
+    const int per_word = WORD_BITS / bits;
+    for (int64_t p = 0; p < depth; p += per_word, to += sizeof(vf)) {
+        uint32_t words[LANES] = {0};
+        for (int64_t j = 0; j < cols; j++)
+            for (int i = 0; i < per_word && p + i < depth; i++) {
+                int64_t offset = (p + i) * from.row + j * from.col;
+                uint32_t byte = *byte_at(from, bits, offset);
+                words[j] |= (bits == 8 ? byte : byte >> ((from.start + offset) & 1) * 4 & 15)
+                            << i * bits;
+            }
+        vf_store((float *)to, (vf)(load_words(words) ^ flips));
+    }
+}
+
+/* These fill one strip, from `cols` columns. */
+static void stage_integers(char *to, narrow_view from, int64_t depth, int64_t cols) {
+    int bits = is_4_bits(from.dtype) ? 4 : 8;
+    uint32_t flips = bias_of(from.dtype) * (UINT32_MAX / ((1U << bits) - 1));
+    int64_t odd = bits == 4;
+    if (from.row == 1 && !((from.start | (cols > 1 ? from.col : 0)) & odd))
+        from_columns(to, from, bits, depth, cols, flips);
+    else if (from.col != 1 || cols < LANES || (from.start | from.row) & odd)
+        from_anywhere(to, from, bits, depth, cols, flips);
+    else if (bits == 4)
+        from_rows(to, from, 4, depth, flips);
+    else
+        from_rows(to, from, 8, depth, flips);
+}
+
+static void stage_floats(char *to, ops_dtype dtype, narrow_view from, int64_t rows, int64_t cols) {
+    float wide[ROWS_AT_ONCE * LANES];
+    for (int64_t first = 0; first < rows; first += ROWS_AT_ONCE) {
+        int64_t count = min64(rows - first, ROWS_AT_ONCE);
+        view part = view_from((view){(void *)from.data, from.dtype, from.row, from.col},
+                              moved(from, first, 0).start);
+        float *place = dtype == OPS_F32 ? (float *)to + first * LANES : wide;
+        SIMD_NAME(copy_kernels).pack((panels){place, LANES, 0}, part, count, cols);
+        for (int64_t i = 0; dtype != OPS_F32 && i < count; i++)
+            vf_store_as(dtype, float_at(dtype, to, (first + i) * LANES), vf_load(wide + i * LANES));
+    }
+}
+
+static void stage_integer_zeros(char *to, narrow_view from, int64_t groups, int64_t cols) {
+    int bits = is_4_bits(from.dtype) ? 4 : 8;
+    vf words[ROWS_AT_ONCE / 4], bias = vf_set((float)bias_of(from.dtype));
+    for (int64_t first = 0; first < groups; first += ROWS_AT_ONCE) {
+        int64_t count = min64(groups - first, ROWS_AT_ONCE);
+        stage_integers((char *)words, moved(from, first, 0), count, cols);
+        for (int64_t i = 0; i < count; i++) {
+            vf zero = field_of((vwords)words[i * bits / WORD_BITS], bits, i & (bits == 4 ? 7 : 3));
+            vf_store_high_halves(float_at(OPS_BF16, to, (first + i) * LANES), vf_sub(zero, bias));
+        }
+    }
+}
+
+static void stage(const strips *to, const plain_weights *from, int64_t depth, int64_t groups,
+                  int64_t cols) {
+    for (int64_t j = 0, at = 0; j < cols; j += LANES, at += to->stride) {
+        int64_t width = min64(cols - j, LANES);
+        if (is_float(to->value_type))
+            stage_floats(to->values + at, to->value_type, moved(from->values, 0, j), depth, width);
+        else
+            stage_integers(to->values + at, moved(from->values, 0, j), depth, width);
+        if (to->scale_type)
+            stage_floats(to->scales + at, to->scale_type, moved(from->scales, 0, j), groups, width);
+        if (to->zero_type == OPS_F32)
+            stage_floats(to->zeros + at, OPS_F32, moved(from->zeros, 0, j), groups, width);
+        else if (to->zero_type)
+            stage_integer_zeros(to->zeros + at, moved(from->zeros, 0, j), groups, width);
+    }
+}
+
+const staging_kernels SIMD_NAME(staging_kernels) = {stage};

@@ -1,0 +1,155 @@
+/* GEMM of float activations and narrow weights. */
+#include "tests/gpu.h"
+#include "tests/values.h"
+
+#include <string.h>
+
+static const char *const integer_types[] = {"s4", "u4", "s8", "u8"};
+static const char *const float_types[] = {"f32", "f16", "bf16"};
+
+static const char *any_float(void) {
+    return random_word(float_types, LENGTH(float_types));
+}
+
+static const char *any_integer(void) {
+    return random_word(integer_types, LENGTH(integer_types));
+}
+
+TEST(a_weight_is_its_distance_from_the_zero_point_times_the_scale) {
+    /* Two groups of 32: (0 - 8) * 0.5 and (15 - 3) * 0.25, times 1 and 2. */
+    for (int i = 0; i < REPEAT_COUNTS; i++) {
+        int n = repeat_counts[i];
+        check_values(PATTERNS({"a", VALUES(1, 2), 32}, {"b", VALUES(0, 15), 32L * n},
+                              {"b_zero_point", VALUES(8, 3), n},
+                              {"group_scale", VALUES(0.5, 0.25), n}),
+                     PATTERNS({"y", VALUES(64)}), 0,
+                     "gemm m=2 n=%d k=64 tb=%d packed=%d weights=u4 group_size=32 b_zero_point=1",
+                     n, i % 2, i / 2);
+    }
+}
+
+TEST(the_widest_differences_are_exact) {
+    for (int i = 0; i < LENGTH(float_types); i++) {
+        check_values(PATTERNS({"a", VALUES(1)}, {"b", VALUES(-128, 127)},
+                              {"b_zero_point", VALUES(127, -128)}, {"group_scale", VALUES(1)}),
+                     PATTERNS({"y", VALUES(-8160, 8160)}), 0,
+                     "gemm m=1 n=34 k=32 dtype=%s weights=s8 group_size=32 b_zero_point=1",
+                     float_types[i]);
+    }
+}
+
+TEST(weights_at_the_zero_point_add_nothing) {
+    check_values(PATTERNS({"a", VALUES(1e8, 0.3, -7)}, {"b", VALUES(9)},
+                          {"b_zero_point", VALUES(9)}, {"group_scale", VALUES(0.7)}),
+                 PATTERNS({"y", VALUES(0)}), 0,
+                 "gemm m=3 n=33 k=96 tb=1 weights=u4 group_size=32 b_zero_point=1");
+}
+
+TEST(f32_activations_keep_all_their_bits) {
+    check_values(PATTERNS({"a", VALUES(1 + 0x1p-9 + 0x1p-23, 0, 0, 0), 16},
+                          {"b", VALUES(1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), 17},
+                          {"group_scale", VALUES(2)}),
+                 PATTERNS({"y", VALUES(2 + 0x1p-8 + 0x1p-22)}), 0,
+                 "gemm m=1 n=17 k=64 weights=s4 group_size=32");
+}
+
+TEST(infinite_activations_stay_infinite_and_in_their_row) {
+    check_values(PATTERNS({"a", VALUES(INFINITY, 1, NAN), 32}, {"b", VALUES(-3)},
+                          {"group_scale", VALUES(1)}),
+                 PATTERNS({"y", VALUES(-INFINITY, -96, NAN), 17}), 0,
+                 "gemm m=3 n=17 k=32 tb=1 weights=s4 group_size=32");
+}
+
+TEST(every_mix_of_types_is_right) {
+    for (int w = 0; w < LENGTH(integer_types); w++)
+        for (int a = 0; a < LENGTH(float_types); a++)
+            for (int zero = 0; zero <= 1; zero++)
+                check_case("gemm m=%d n=%d k=288 tb=1 packed=%d dtype=%s weights=%s output=%s "
+                           "group_size=%d group_scale.dtype=%s b_zero_point=%d",
+                           random_between(1, 18), random_between(1, 70), random_between(0, 1),
+                           float_types[a], integer_types[w], any_float(), 32 * random_between(1, 4),
+                           any_float(), zero);
+}
+
+TEST(rows_and_columns_end_anywhere) {
+    static const int rows[] = {1, 2, 3, 4, 5, 8, 9, 16, 17, 50};
+    static const int cols[] = {1, 7, 16, 33, 64, 65, 129, 200};
+    for (int i = 0; i < LENGTH(rows) * 2; i++)
+        check_exact_case("gemm m=%d n=%d k=64 tb=%d packed=%d dtype=%s weights=%s group_size=32 "
+                         "b_zero_point=%d",
+                         rows[i / 2], cols[i % LENGTH(cols)], random_between(0, 1), i % 2,
+                         any_float(), any_integer(), random_between(0, 1));
+}
+
+TEST(groups_have_any_size) {
+    static const int sizes[] = {1, 3, 8, 12, 16, 50, 96, 160, 320, 1000};
+    for (int i = 0; i < LENGTH(sizes) * 2; i++)
+        check_case("gemm m=%d n=19 k=%d tb=%d packed=%d dtype=%s weights=%s group_size=%d "
+                   "b_zero_point=%d",
+                   random_between(1, 6), i % 2 ? 352 : random_between(1, 340), random_between(0, 1),
+                   random_between(0, 1), any_float(), any_integer(), sizes[i / 2],
+                   random_between(0, 1));
+}
+
+TEST(deep_sums_are_right) {
+    check_case("gemm m=2 n=35 k=9000 tb=1 weights=u4 group_size=48 b_zero_point=1");
+    check_case("gemm m=9 n=17 k=4384 packed=1 dtype=bf16 weights=s4 group_size=128 bias=1");
+    check_case("gemm m=1 n=140 k=2336 tb=1 dtype=f16 weights=s8 scale=1 b_zero_point=1");
+    check_case("gemm m=1 n=300 k=1100 weights=s8 scale=1");
+}
+
+TEST(zero_points_may_be_floats) {
+    for (int i = 0; i < LENGTH(float_types) * 2; i++)
+        check_case("gemm m=3 n=37 k=96 tb=%d packed=%d weights=%s group_size=32 b_zero_point=1 "
+                   "b_zero_point.dtype=%s",
+                   random_between(0, 1), i % 2, any_integer(), float_types[i / 2]);
+}
+
+TEST(half_precision_weights_are_right) {
+    for (int i = 0; i < 8; i++) {
+        const char *type = float_types[1 + i % 2];
+        check_case("gemm m=%d n=45 k=70 tb=%d packed=%d dtype=%s weights=%s group_size=32", 1 + i,
+                   i / 2 % 2, i / 4, any_float(), type);
+        check_case("gemm m=%d n=45 k=300 tb=%d packed=%d dtype=%s weights=%s bias=1", 1 + i,
+                   i / 2 % 2, i / 4, any_float(), type);
+    }
+}
+
+TEST(layouts_and_batches_are_right) {
+    static const char *const layouts[] = {
+        "ta=1",
+        "a.offset=1 b.offset=3 y.offset=1 group_scale.offset=1",
+        "b.strides=1x67",
+        "b.strides=-1x96 a.strides=-72x1",
+        "b.strides=75x2 y.strides=1x5",
+        "b.strides=38x1 b_zero_point.strides=1x3",
+        "group_scale.shape=1 b_zero_point.shape=2x1",
+        "group_scale.shape=36 b_zero_point.shape=()",
+        "batch=3 tb=1",
+        "batch=2x3 b.shape=3x64x36 group_scale.shape=2x36 b_zero_point.shape=3x2x36",
+        "batch=3 b.shape=64x36 group_scale.shape=2x36 b_zero_point.shape=2x36",
+        "batch=2 tb=1 a.shape=5x64"};
+    for (int i = 0; i < LENGTH(layouts) * 2; i++)
+        check_case(
+            "gemm m=5 n=36 k=64 dtype=%s weights=%s packed=%d group_size=32 b_zero_point=1 %s",
+            any_float(), integer_types[i % 2 * 2 + random_between(0, 1)], random_between(0, 1),
+            layouts[i / 2]);
+}
+
+TEST(the_epilogue_is_fused) {
+    static const char *const epilogues[] = {
+        "bias=1 act=gelu", "alpha=0.5 beta=2 scale=1", "residual=1 residual.inplace=1 act=relu",
+        "residual=1 residual_mode=mul_after act=silu", "alpha=0 beta=1 bias=1"};
+    for (int i = 0; i < LENGTH(epilogues) * 2; i++)
+        check_case("gemm m=%d n=41 k=544 tb=1 packed=%d dtype=%s weights=s4 group_size=64 %s",
+                   random_between(1, 12), i % 2, any_float(), epilogues[i / 2]);
+    check_case("gemm m=3 n=41 k=0 weights=s4 group_size=64 bias=1 packed=1");
+    check_case("gemm m=0 n=41 k=64 weights=s4 group_size=64 packed=1");
+}
+
+GPU_TEST(the_ring_of_stages_turns_many_times) {
+    check_case("gemm m=16 n=300 k=4128 tb=1 packed=1 dtype=bf16 weights=u4 group_size=128 "
+               "b_zero_point=1");
+    check_case("gemm m=3 n=130 k=3104 tb=1 batch=2 weights=u8 group_size=32 b_zero_point=1");
+    assert_true(solver_has_run("gemm.narrow_mma") && solver_has_run("gemm.dequantized_mma"));
+}
