@@ -51,13 +51,14 @@ bool is_integer_type(ops_dtype dtype) {
            dtype != OPS_F8_E4M3;
 }
 
-static void fill_block(const block *b, const ops_operand *operand, data_kind kind, uint64_t seed) {
+static void fill_block(const block *b, const ops_operand *operand, data_kind kind, bool halved,
+                       uint64_t seed) {
     ops_dtype dtype = operand->tensor->dtype;
     double low = operand->low, high = operand->high;
     bool whole = kind == DATA_INTEGERS || is_integer_type(dtype);
     if (whole && !is_integer_type(dtype) && low == -1 && high == 1)
         low = -LARGEST_INTEGER, high = LARGEST_INTEGER;
-    if (kind == DATA_MODEST)
+    if (halved)
         low /= 2, high /= 2;
     if (whole)
         low = ceil(low), high = fmax(floor(high), low) + 1;
@@ -72,20 +73,16 @@ static void fill_block(const block *b, const ops_operand *operand, data_kind kin
         memcpy(b->start + done, b->start, b->bytes - done < period ? b->bytes - done : period);
 }
 
-static data_kind kind_for(const instance *self, const ops_operand *operand, data_kind kind) {
-    bool int8_weights =
-        operand->is_weights && is_integer_type(ops_case_operand(self->call, 0)->tensor->dtype);
-    return kind == DATA_MODEST && !int8_weights ? DATA_RANDOM : kind;
-}
-
 void instance_fill(instance *self, data_kind kind, uint64_t seed) {
+    bool has_int8_input = is_integer_type(ops_case_operand(self->call, 0)->tensor->dtype);
     EACH_OPERAND (i, operand, self->call)
         if (operand->role == OPS_ROLE_OUTPUT)
             block_poison(&self->blocks[i]);
     EACH_OPERAND (i, operand, self->call)
         if (operand->role != OPS_ROLE_OUTPUT)
-            fill_block(&self->blocks[operand->same_as < 0 ? i : operand->same_as], operand,
-                       kind_for(self, operand, kind), next_random(&seed));
+            fill_block(&self->blocks[operand->same_as < 0 ? i : operand->same_as], operand, kind,
+                       has_int8_input && operand->is_weights && kind != DATA_RANDOM,
+                       next_random(&seed));
 }
 
 bool instance_copy(instance *to, const instance *from, ops_context *context, bool outputs_only) {

@@ -20,8 +20,8 @@ void instance_destroy(instance *self);
 typedef enum data_kind {
     DATA_RANDOM,   /* uniform over each operand's range */
     DATA_INTEGERS, /* small integers, so that sums of products are exact */
-    /* Random, but the weights of an int8 product have 7 bits. Libraries that add pairs of products
-     * in 16 bits then do not saturate. */
+    /* Random, but the weights of an int8 product have 7 bits, as among the integers. Libraries that
+     * add pairs of products in 16 bits then do not saturate. */
     DATA_MODEST
 } data_kind;
 

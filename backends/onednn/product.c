@@ -115,6 +115,8 @@ dnnl_status_t prepare_gemm(job *j) {
         return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
     epilogue e = EPILOGUE_OF(g);
     widen(&e.scale, rank), widen(&e.bias, rank), widen(&e.residual, rank);
+    if (g->b->dtype == OPS_U8 && g->y->dtype == OPS_S32)
+        return REFUSE(j, "with u8 weights, oneDNN rounds an s32 output to f32");
     bool is_weight_only = ops_dtype_size(g->a->dtype) > 1 && ops_dtype_size(g->b->dtype) == 1;
     DNNL(choose_form(j, &e, g->a, g->y,
                      is_weight_only || g->group_scale || g->residual_scale ||
@@ -153,6 +155,12 @@ static void along_channels(term *t, int rank) {
     t->view.strides[1] = vector.strides[0];
 }
 
+static bool has_vnni(void) {
+    dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+    return (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni ||
+           (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni;
+}
+
 dnnl_status_t prepare_conv(job *j) {
     const ops_conv_args *c = j->args;
     int rank = c->y->rank;
@@ -163,6 +171,10 @@ dnnl_status_t prepare_conv(job *j) {
     epilogue e = EPILOGUE_OF(c);
     e.native_bias = e.native_bias && ops_tensor_elements(c->bias) == c->y->shape[1];
     along_channels(&e.scale, rank), along_channels(&e.bias, rank), widen(&e.residual, rank);
+    if (c->transposed && ops_dtype_size(c->x->dtype) == 1)
+        return REFUSE(j, "oneDNN's transposed int8 convolution errs on some ordinary data");
+    if (c->x->dtype == OPS_S8 && !has_vnni())
+        return REFUSE(j, "without VNNI, oneDNN drops the weights' lowest bit if the input is s8");
     DNNL(choose_form(j, &e, c->x, c->y, c->residual_scale || c->residual_zero_point));
     if (e.native_bias)
         e.bias.view =

@@ -129,13 +129,17 @@ SIMD_INLINE void load_floats(const row_view *rows, place at, vf x[BYTE_VECTORS])
                                     rows->col, at.count - v * LANES);
 }
 
-static void move_bytes(uint8_t *to, int64_t to_step, const uint8_t *from, int64_t from_step,
-                       int64_t count) {
-    if (to_step == 1 && from_step == 1)
-        memcpy(to, from, (size_t)count);
-    else
-        for (int64_t i = 0; i < count; i++)
-            to[i * to_step] = from[i * from_step];
+/* At most a group. Pieces of constant sizes are quicker than a call of memcpy(). */
+SIMD_INLINE void move_bytes(uint8_t *to, int64_t to_step, const uint8_t *from, int64_t from_step,
+                            int64_t count) {
+    int64_t i = 0;
+    if (to_step == 1 && from_step == 1) {
+        UNROLLED_FOR (piece, GROUP / 8)
+            if (i + 8 <= count)
+                memcpy(to + i, from + i, 8), i += 8;
+    }
+    for (; i < count; i++)
+        to[i * to_step] = from[i * from_step];
 }
 
 SIMD_INLINE void load_residual(const ending *n, place at, vf r[BYTE_VECTORS]) {
@@ -158,8 +162,8 @@ SIMD_INLINE void load_residual(const ending *n, place at, vf r[BYTE_VECTORS]) {
         r[v] = vf_mul(r[v], vf_set(n->residual_scale));
 }
 
-/* Everything before the activation. With `bare`, there is nothing to add to the scaled sum. */
-SIMD_INLINE void scale_group(const ending *n, bool bare, place at, const uint32_t *sums, vf x_scale,
+/* Everything before the activation. */
+SIMD_INLINE void scale_group(const ending *n, place at, const uint32_t *sums, vf x_scale,
                              vf y[BYTE_VECTORS]) {
     const output_block *block = &n->out.block;
     UNROLLED_FOR (v, BYTE_VECTORS) {
@@ -167,8 +171,6 @@ SIMD_INLINE void scale_group(const ending *n, bool bare, place at, const uint32_
         y[v] = vf_mul(vf_from_vu(vu_load(sums + j) + vu_load(n->addend + j)),
                       vf_mul(vf_load(n->factor + j), x_scale));
     }
-    if (bare)
-        return;
     vf other[BYTE_VECTORS];
     if (is_float(block->bias.dtype))
         UNROLLED_FOR (v, BYTE_VECTORS)
@@ -185,8 +187,9 @@ SIMD_INLINE void scale_group(const ending *n, bool bare, place at, const uint32_
     }
 }
 
-SIMD_INLINE void store_group(const ending *n, bool bytes, place at, vf y[BYTE_VECTORS]) {
+SIMD_INLINE void store_group(const ending *n, place at, vf y[BYTE_VECTORS]) {
     const row_view *rows = &n->out.block.y;
+    bool bytes = is_int8(rows->dtype);
     UNROLLED_FOR (v, BYTE_VECTORS)
         y[v] = vf_clamp(y[v], vf_set(n->low), vf_set(n->high));
     if (bytes && rows->col == 1 && at.count >= GROUP) {
@@ -208,15 +211,54 @@ SIMD_INLINE vf x_scale_of(const ending *n, int64_t row) {
     return vf_set(n->out.x_scale.data ? float_of(n->out.x_scale, row) : 1);
 }
 
-SIMD_INLINE void in_one_pass(const ending *n, bool bare_bytes, int64_t row, strip_sums sums) {
-    bool bytes = bare_bytes || is_int8(n->out.block.y.dtype);
+static void in_one_pass(const ending *n, int64_t row, strip_sums sums) {
     for (int64_t i = row; i < row + sums.rows; i++, sums.data += sums.stride) {
         vf x_scale = x_scale_of(n, i), y[BYTE_VECTORS];
         for (place at = {i, 0, sums.cols}; at.count > 0; at.j += GROUP, at.count -= GROUP) {
-            scale_group(n, bare_bytes, at, sums.data, x_scale, y);
-            store_group(n, bytes, at, y);
+            scale_group(n, at, sums.data, x_scale, y);
+            store_group(n, at, y);
         }
     }
+}
+
+/* The same for the layers of a quantized network, which have contiguous bytes, one scale for the
+ * input, and nothing to add after it. A group's constants stay in registers from row to row. */
+SIMD_INLINE void requantize_group(const ending *n, int vectors, place at, strip_sums sums) {
+    const vf x_scale = x_scale_of(n, 0), low = vf_set(n->low), high = vf_set(n->high);
+    const int64_t *rows = n->out.block.y.at + at.i;
+    const uint8_t zero = n->y_zero;
+    uint8_t *column = (uint8_t *)n->out.block.y.data + at.j, whole[GROUP];
+    vu addend[BYTE_VECTORS];
+    vf factor[BYTE_VECTORS], y[BYTE_VECTORS];
+    UNROLLED_FOR (v, BYTE_VECTORS) {
+        addend[v] = vu_load(n->addend + at.j + v * LANES);
+        factor[v] = vf_mul(vf_load(n->factor + at.j + v * LANES), x_scale);
+    }
+    for (int64_t i = 0; i < sums.rows; i++, sums.data += sums.stride) {
+        UNROLLED_FOR (v, BYTE_VECTORS) {
+            vf exact = vf_from_vu(vu_load(sums.data + at.j + v * LANES) + addend[v]);
+            y[v] = v < vectors ? vf_clamp(vf_mul(exact, factor[v]), low, high) : y[v - vectors];
+        }
+        vf_store_bytes(at.count >= GROUP ? column + rows[i] : whole, y, zero);
+        if (at.count < GROUP)
+            move_bytes(column + rows[i], 1, whole, 1, at.count);
+    }
+}
+
+static void requantize(const ending *n, int64_t row, strip_sums sums) {
+    place at = {row, 0, sums.cols};
+    for (; at.count >= GROUP; at.j += GROUP, at.count -= GROUP)
+        requantize_group(n, BYTE_VECTORS, at, sums);
+    if (at.count > GROUP / 2)
+        requantize_group(n, BYTE_VECTORS, at, sums);
+    else if (at.count > 0)
+        requantize_group(n, BYTE_VECTORS / 2, at, sums);
+}
+
+static bool only_requantizes(const int8_output *out) {
+    const output_block *block = &out->block;
+    return is_int8(block->y.dtype) && block->y.col == 1 && !block->residual.data &&
+           !is_float(block->bias.dtype) && !out->x_scale.row;
 }
 
 static void in_three_passes(const ending *n, int64_t row, uint32_t *sums) {
@@ -224,7 +266,7 @@ static void in_three_passes(const ending *n, int64_t row, uint32_t *sums) {
     float *values = (float *)sums;
     vf x_scale = x_scale_of(n, row), y[BYTE_VECTORS], r[BYTE_VECTORS];
     for (place at = {row, 0, n->out.cols}; at.count > 0; at.j += GROUP, at.count -= GROUP) {
-        scale_group(n, false, at, sums, x_scale, y);
+        scale_group(n, at, sums, x_scale, y);
         memcpy(values + at.j, y, sizeof y);
     }
     if (e->act.kind != OPS_ACT_NONE)
@@ -239,7 +281,7 @@ static void in_three_passes(const ending *n, int64_t row, uint32_t *sums) {
         }
         UNROLLED_FOR (v, BYTE_VECTORS)
             y[v] = vf_mul(y[v], vf_set(n->late_factor));
-        store_group(n, is_int8(e->dtype[PRODUCT_Y]), at, y);
+        store_group(n, at, y);
     }
 }
 
@@ -258,11 +300,10 @@ static void finish_rows(const ending *n, int64_t row, strip_sums sums) {
     } else if (!is_one_pass(block->epilogue)) {
         for (int64_t i = 0; i < sums.rows; i++)
             in_three_passes(n, row + i, sums.data + i * sums.stride);
-    } else if (is_int8(block->y.dtype) && !block->residual.data && !is_float(block->bias.dtype)) {
-        const ending own = *n; /* which stores of bytes cannot change */
-        in_one_pass(&own, true, row, sums);
+    } else if (only_requantizes(&n->out)) {
+        requantize(n, row, sums);
     } else {
-        in_one_pass(n, false, row, sums);
+        in_one_pass(n, row, sums);
     }
 }
 

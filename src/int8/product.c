@@ -26,6 +26,7 @@ typedef struct packed_matrix {
     uint32_t *totals;
     int8_panels panels;
     excess_lists *excesses; /* null unless the panels are split */
+    int64_t list;           /* of the first panel's first stretch */
 } packed_matrix;
 
 static packed_matrix matrix_in(const dot_kernels *k, char *memory, int64_t depth, int64_t cols,
@@ -108,8 +109,11 @@ ops_status pack_int8(const launch *l, const packing *all, int variant, void *pac
     return OPS_OK;
 }
 
-static int64_t depth_in_slot(const dot_kernels *k, weight_source source, int64_t depth) {
-    return source == WEIGHTS_EACH_STRIP ? min64(depth, k->stretch) : depth;
+/* So many terms of the widest panel fit the stack beside the rest of a slot. */
+enum { SHORT_STRETCH = 256 };
+
+static int64_t depth_in_slot(weight_source source, int64_t depth) {
+    return source == WEIGHTS_EACH_STRIP ? min64(depth, SHORT_STRETCH) : depth;
 }
 
 static int64_t sums_bytes(const machine *m, int64_t cols) {
@@ -122,7 +126,7 @@ int64_t int8_slot_bytes(const machine *m, weight_source source, int64_t rows, in
     return ROW_LISTS * slot_part(rows * (int64_t)sizeof(int64_t)) +
            slot_part((int64_t)STRIP_ROWS * STRIP_ROW_BYTES) + slot_part(sums_bytes(m, cols)) +
            slot_part(padded_columns(m, cols) * ENDING_BYTES) +
-           (source == WEIGHTS_PACKED ? 0 : matrix_bytes(k, depth_in_slot(k, source, depth), cols));
+           (source == WEIGHTS_PACKED ? 0 : matrix_bytes(k, depth_in_slot(source, depth), cols));
 }
 
 void int8_product_start(int8_product *p, const launch *l, int64_t m, int64_t n, int64_t part,
@@ -168,8 +172,10 @@ static packed_matrix find_packed_weights(int8_product *p) {
                 p->matrix * stored_bytes(m, depth, p->all_cols, variant);
     packed_matrix w = matrix_in(p->kernels, own, depth, p->all_cols, p->cols.first);
     excess_lists *excesses = (void *)(own + stored_bytes(m, depth, p->all_cols, WHOLE_WEIGHTS));
-    if (variant == SPLIT_WEIGHTS && excesses->lists)
-        w.excesses = excesses, p->kernels = SIMD_PICK(split_kernels, m);
+    if (variant == SPLIT_WEIGHTS && excesses->lists) {
+        p->kernels = SIMD_PICK(split_kernels, m);
+        w.excesses = excesses, w.list = p->cols.first / p->kernels->width;
+    }
     return w;
 }
 
@@ -181,7 +187,7 @@ static packed_matrix find_weights(int8_product *p, weight_source source) {
     if (source == WEIGHTS_PACKED)
         return find_packed_weights(p);
     memset(p->slot, 0, (size_t)totals_bytes(k, p->cols.count));
-    return matrix_in(k, p->slot, depth_in_slot(k, source, depth), p->cols.count, 0);
+    return matrix_in(k, p->slot, depth_in_slot(source, depth), p->cols.count, 0);
 }
 
 typedef struct strip {
@@ -194,21 +200,23 @@ typedef struct strip {
 static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
     const dot_kernels *k = p->kernels;
     weight_source source = (weight_source)p->launch->config->knob[INT8_WEIGHT_SOURCE];
+    int64_t stretch = depth_in_slot(source, k->stretch);
     bool is_first = s->first_row == 0;
     if (p->out.depth == 0)
         memset(s->sums.data, 0, (size_t)sums_bytes(p->launch->machine, p->cols.count));
     memset(s->row_sums, 0, sizeof s->row_sums);
-    for (range depth = {0}; depth.first < p->out.depth; depth.first += k->stretch) {
-        depth.count = min64(p->out.depth - depth.first, k->stretch);
+    for (range depth = {0}; depth.first < p->out.depth; depth.first += stretch) {
+        depth.count = min64(p->out.depth - depth.first, stretch);
         if (source == WEIGHTS_EACH_STRIP || (source == WEIGHTS_EACH_TASK && is_first))
             k->pack(&p->w, depth, p->cols, w.panels, is_first ? w.totals : NULL);
         k->stage(&p->x, (range){s->first_row, s->sums.rows}, depth, s->staged);
         if (needs_row_sums(&p->out))
             k->sum_rows(s->staged, s->sums.rows, depth.count, s->row_sums);
         k->multiply(s->staged, w.panels, depth.count, &s->sums, depth.first > 0);
-        if (w.excesses)
-            add_excesses(k, w.excesses, depth.first / k->stretch, p->cols.first, s->staged,
-                         &s->sums);
+        if (w.excesses) {
+            add_excesses(k, w.excesses, w.list, s->staged, &s->sums);
+            w.list += w.excesses->panels;
+        }
         if (source != WEIGHTS_EACH_STRIP)
             w.panels.data += panel_bytes(k, depth.count);
     }

@@ -7,6 +7,8 @@
 
 /* Cycles for each byte that comes from beyond L2, where a prefetcher hides most of the wait. */
 #define STREAMED 0.06
+/* The fewest cycles for each byte from L3. A kernel that is slower than this hardly waits. */
+#define FROM_L3 0.15
 
 enum {
     LONGEST_PART = 64 * STRIP_ROWS, /* rows; their lists take 18 KiB */
@@ -21,7 +23,7 @@ enum {
 
 static double row_cycles(const machine *m, const int8_shape *s, int64_t cols) {
     double far = (double)s->m * (double)s->k / s->x_reuse > (double)m->l2_bytes / 2 ? STREAMED : 0;
-    double staging = s->x_step == 1 && s->k >= 16 * s->runs ? 0.08 : 1.2;
+    double staging = s->x_step == 1 && s->k >= QUAD * s->runs ? 0.08 : 1.2;
     return (double)s->k * (staging + 2 * far / s->x_reuse) + (double)s->runs * RUN_CYCLES +
            ending_cycles(m, s->epilogue, s->contiguous_y, cols);
 }
@@ -31,7 +33,8 @@ static double weight_cycles(const machine *m, const int8_shape *s, const int64_t
     double bytes = (double)s->k * (double)cols, packing_cycles = s->w_is_dense ? 0.35 : 1.5;
     /* The input and y pass through L2 too. */
     double missed = fmin(fmax(bytes / (double)m->l2_bytes * 2 - 0.7, 0), 1);
-    double cycles = (strips - 1) * bytes * missed * STREAMED / 2;
+    double in_l2 = STRIP_ROWS * SIMD_PICK(dot_kernels, m)->cycles / (QUAD * m->lanes);
+    double cycles = (strips - 1) * bytes * missed * fmax(FROM_L3 - in_l2, STREAMED / 16);
     switch ((weight_source)knob[INT8_WEIGHT_SOURCE]) {
     case WEIGHTS_PACKED:
         return cycles + bytes * STREAMED / (double)ceil_div(knob[INT8_ROW_PARTS], m->threads);

@@ -84,13 +84,13 @@ bool split_weights(const machine *m, int8_panels w, int64_t depth, int64_t cols,
     return true;
 }
 
-void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t stretch, int64_t col,
-                  const uint8_t *strip, const strip_sums *sums) {
-    const uint32_t *first = all->first + stretch * all->panels + col / k->width;
-    const excess *list = excesses_of(all);
+void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t list, const uint8_t *strip,
+                  const strip_sums *sums) {
+    const uint32_t *first = all->first + list;
+    const excess *start = excesses_of(all);
     const strip_sums s = *sums;
     for (int64_t j = 0; j < s.cols; j += k->width, first++)
-        for (const excess *next = list + first[0], *end = list + first[1]; next < end; next++) {
+        for (const excess *next = start + first[0], *end = start + first[1]; next < end; next++) {
             const excess e = *next;
 #pragma GCC unroll 8
             for (int64_t i = 0; i < STRIP_ROWS; i++)

@@ -32,8 +32,8 @@ int64_t excess_bytes(const machine *m, int64_t depth, int64_t cols);
  * and is false. */
 bool split_weights(const machine *m, int8_panels w, int64_t depth, int64_t cols, excess_lists *to);
 
-/* Adds what a strip owes to the excesses of one stretch, for the sums' columns from `col` on. */
-void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t stretch, int64_t col,
-                  const uint8_t *strip, const strip_sums *sums);
+/* Adds what a strip owes to the lists from `list` on, one for each of its panels. */
+void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t list, const uint8_t *strip,
+                  const strip_sums *sums);
 
 #endif

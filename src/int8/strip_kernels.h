@@ -88,14 +88,19 @@ SIMD_INLINE dot_input staged(uint8_t byte) {
     return (dot_input)(DOT_IS_SIGNED ? (int8_t)byte : byte);
 }
 
-/* `count` is a constant: 16, or where terms stay bytes, those of a vector. */
+/* `count` is a constant: 4, 8, 16, or where terms stay bytes, those of a vector. It always stores
+ * at least 16 terms, so runs must be staged from left to right. */
 SIMD_INLINE void stage_piece(dot_input *to, const uint8_t *from, int count, uint8_t flip) {
     if (count > 16) {
         vu_store(to, vu_load(from) ^ flip * 0x01010101U);
         return;
     }
-    bytes16 x;
-    memcpy(&x, from, sizeof x);
+    typedef uint64_t halves __attribute__((vector_size(16)));
+    uint64_t low = 0;
+    memcpy(&low, from, count < 8 ? (size_t)count : 8);
+    bytes16 x = (bytes16)(halves){low, 0};
+    if (count == 16)
+        memcpy(&x, from, sizeof x);
     x ^= flip;
     if (sizeof *to == 1)
         memcpy(to, &x, sizeof x);
@@ -106,7 +111,6 @@ SIMD_INLINE void stage_piece(dot_input *to, const uint8_t *from, int count, uint
 /* The last piece overlaps the one before it. */
 SIMD_INLINE void stage_pieces(dot_input *to, const uint8_t *from, int64_t count, int piece,
                               uint8_t flip) {
-#pragma GCC unroll 2
     for (int64_t i = 0; i < count - piece; i += piece)
         stage_piece(to + i, from + i, piece, flip);
     stage_piece(to + count - piece, from + count - piece, piece, flip);
@@ -118,6 +122,10 @@ SIMD_INLINE void stage_run(dot_input *to, const uint8_t *from, int64_t step, int
         stage_pieces(to, from, count, VECTOR_BYTES, flip);
     else if (step == 1 && count >= 16)
         stage_pieces(to, from, count, 16, flip);
+    else if (step == 1 && count >= 8)
+        stage_pieces(to, from, count, 8, flip);
+    else if (step == 1 && count >= 4)
+        stage_pieces(to, from, count, 4, flip);
     else
         for (int64_t i = 0; i < count; i++, from += step)
             to[i] = staged(*from ^ flip);
@@ -158,9 +166,13 @@ SIMD_INLINE bool is_inside(const input_axis *a, int64_t row, int64_t tap) {
 }
 
 /* In a channels-last image, the taps of a filter's row are one run. */
+SIMD_INLINE bool taps_join(const int8_input *x) {
+    return x->axis[WIDTH].dilation == 1 && x->axis[WIDTH].step == x->channels * x->step;
+}
+
 SIMD_INLINE void put_filter_row(cursor *c, const int8_input *x, int64_t row, int64_t offset) {
     const input_axis *a = &x->axis[WIDTH];
-    if (a->dilation == 1 && a->step == x->channels * x->step) {
+    if (taps_join(x)) {
         int64_t first = clamp64(-a->origin[row], 0, a->taps);
         int64_t end = clamp64(a->in - a->origin[row], first, a->taps);
         put_padding(c, x, first * x->channels);
@@ -175,7 +187,7 @@ SIMD_INLINE void put_filter_row(cursor *c, const int8_input *x, int64_t row, int
             put_padding(c, x, x->channels);
 }
 
-SIMD_INLINE void stage_window(const int8_input *x, int64_t row, cursor c) {
+static __attribute__((noinline)) void stage_window(const int8_input *x, int64_t row, cursor c) {
     const input_axis *deep = &x->axis[DEPTH], *high = &x->axis[HEIGHT];
     for (int64_t d = 0; d < deep->taps; d++)
         for (int64_t h = 0; h < high->taps && c.at < c.end; h++)
@@ -189,17 +201,45 @@ SIMD_INLINE dot_input *row_of(const void *strip, int64_t i) {
     return (dot_input *)((char *)strip + i * STRIP_ROW_BYTES);
 }
 
-static void stage(const int8_input *given, range rows, range depth, void *strip) {
-    const int8_input x = *given; /* which stores of bytes cannot change */
-    for (int64_t i = 0; i < rows.count; i++) {
-        dot_input *to = row_of(strip, i);
-        if (x.has_window)
-            stage_window(&x, rows.first + i, (cursor){to, -depth.first, depth.count});
-        else
-            stage_run(to, x.data + x.at[rows.first + i] + depth.first * x.step, x.step, depth.count,
-                      x.flip);
-        memset(to + depth.count, 0, QUAD * sizeof *to);
+SIMD_INLINE bool is_interior(const int8_input *x, int64_t row) {
+    bool inside = is_inside(&x->axis[DEPTH], row, 0);
+    UNROLLED_FOR (i, 2) {
+        const input_axis *a = &x->axis[HEIGHT + i];
+        inside &= is_inside(a, row, 0) & is_inside(a, row, a->taps - 1);
     }
+    return inside;
+}
+
+/* Most windows are a few runs of one length, with no padding and in one stretch. */
+static __attribute__((noinline)) void stage_windows(const int8_input *x, range rows, range depth,
+                                                    void *strip) {
+    const int64_t runs = x->axis[HEIGHT].taps, length = x->axis[WIDTH].taps * x->channels;
+    const int64_t apart = x->axis[HEIGHT].step;
+    const uint8_t flip = x->flip;
+    bool is_plain =
+        x->step == 1 && taps_join(x) && x->axis[DEPTH].taps == 1 && depth.count == runs * length;
+    for (int64_t i = 0, row = rows.first; i < rows.count; i++, row++) {
+        dot_input *to = row_of(strip, i);
+        if (!is_plain || !is_interior(x, row)) {
+            stage_window(x, row, (cursor){to, -depth.first, depth.count});
+            continue;
+        }
+        const uint8_t *corner = x->data + x->at[row];
+        for (int64_t h = 0; h < runs; h++)
+            stage_run(to + h * length, corner + h * apart, 1, length, flip);
+    }
+}
+
+static void stage(const int8_input *x, range rows, range depth, void *strip) {
+    const uint8_t *data = x->data, flip = x->flip;
+    const int64_t step = x->step, *at = x->at + rows.first;
+    if (x->has_window)
+        stage_windows(x, rows, depth, strip);
+    else
+        for (int64_t i = 0; i < rows.count; i++)
+            stage_run(row_of(strip, i), data + at[i] + depth.first * step, step, depth.count, flip);
+    for (int64_t i = 0; depth.count % QUAD && i < rows.count; i++)
+        memset(row_of(strip, i) + depth.count, 0, QUAD * sizeof(dot_input));
 }
 
 static void sum_rows(const void *strip, int64_t rows, int64_t depth, uint32_t *totals) {
