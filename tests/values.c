@@ -5,10 +5,7 @@
 
 const int repeat_counts[REPEAT_COUNTS] = {1, 17, 33, 65};
 
-const char *const *device_dtypes(void) {
-    static const char *const names[] = {"bf16", "f16", "f32", NULL};
-    return testing_cuda() ? names : names + 2;
-}
+const char *const float_dtypes[] = {"bf16", "f16", "f32", NULL};
 
 static double value_at(const pattern *p, int64_t position) {
     return p->values[position / (p->hold ? p->hold : 1) % p->count];

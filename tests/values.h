@@ -7,9 +7,8 @@
 #include <math.h>
 
 /* Visits the name of each float type that the device computes in. */
-#define EACH_DTYPE(name)                                                                           \
-    for (const char *const *each = device_dtypes(), *name; (name = *each); each++)
-const char *const *device_dtypes(void);
+#define EACH_DTYPE(name) for (const char *const *each = float_dtypes, *name; (name = *each); each++)
+extern const char *const float_dtypes[];
 
 /* Small inputs reach only a kernel's tail, so worked examples are repeated so many times. */
 enum { REPEAT_COUNTS = 4 };
