@@ -1,7 +1,6 @@
 /* What a CUDA context would choose, and with how much workspace. Nothing here needs a GPU. */
-#include "core/context.h"
 #include "harness/case_list.h"
-#include "tests/support.h"
+#include "tests/planner.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,33 +18,8 @@ TEST(without_a_gpu_cuda_is_refused_and_the_cpu_still_serves) {
 }
 
 #ifdef OPS_CUDA
-static const machine h100 = {.device = OPS_DEVICE_CUDA,
-                             .isa_name = "sm_90",
-                             .threads = 1,
-                             .l2_bytes = 50 << 20,
-                             .capability = 90,
-                             .processors = 132,
-                             .shared_bytes = 227 << 10,
-                             .clock = 1.98e9,
-                             .memory_speed = 3.35e12};
-static const machine a100 = {.device = OPS_DEVICE_CUDA,
-                             .isa_name = "sm_80",
-                             .threads = 1,
-                             .l2_bytes = 40 << 20,
-                             .capability = 80,
-                             .processors = 108,
-                             .shared_bytes = 163 << 10,
-                             .clock = 1.41e9,
-                             .memory_speed = 2.04e12};
-
-/* Planning needs only a device's solvers and its description. */
 static ops_choice choose(const machine *gpu, size_t workspace_limit, const char *line) {
-    device planner = {.name = cuda_device.name, .solvers = cuda_device.solvers};
-    ops_context_options options = ops_context_defaults();
-    options.workspace_limit = workspace_limit;
-    ops_context *on;
-    MUST(succeeded(NULL, ops_context_create(&options, &on)));
-    on->device = &planner, on->machine = *gpu;
+    ops_context *on = open_planner(gpu, workspace_limit);
     ops_case *parsed = parse_case("%s", line);
     ops_choice choice = ops_choice_defaults();
     MUST(succeeded(on, ops_query(on, ops_case_args(parsed), &choice)) ||
