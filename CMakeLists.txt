@@ -8,6 +8,7 @@ project(libops VERSION ${version} DESCRIPTION "Deep-learning operators for CPUs 
 option(OPS_CUDA "Add the CUDA kernels" OFF)
 option(OPS_TOOLS "Build the commands, the backend plugins and the integrations" ${PROJECT_IS_TOP_LEVEL})
 option(OPS_TESTS "Build the tests" OFF)
+option(OPS_FUZZ "Link the tests' fuzzing targets to libFuzzer; needs Clang" OFF)
 option(OPS_WERROR "Treat warnings as errors" OFF)
 option(OPS_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, to test them on AVX2" OFF)
 

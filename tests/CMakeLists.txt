@@ -1,5 +1,6 @@
 # kernels/*.c   run once for each instruction set, and on the GPU in a CUDA build
 # api/*.c       run once
+# fuzz/*.c      feed changed inputs to the readers
 # tools/*.py    drive the built programs as a user would
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
@@ -47,6 +48,10 @@ foreach(source IN LISTS sources)
 endforeach()
 find_package(OpenMP REQUIRED COMPONENTS C)
 target_link_libraries(test_host_process PRIVATE OpenMP::OpenMP_C)
+foreach(function malloc calloc realloc posix_memalign strdup)
+  target_link_options(test_out_of_memory PRIVATE LINKER:--wrap=${function})
+endforeach()
+add_subdirectory(fuzz)
 
 # A measurement, built only on request.
 add_executable(call_overhead EXCLUDE_FROM_ALL timing/call_overhead.c)

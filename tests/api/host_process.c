@@ -2,13 +2,19 @@
 #include "tests/scratch.h"
 #include "tests/solvers.h"
 
+#include <errno.h>
 #include <fenv.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { CALLERS = 4, PATIENCE_SECONDS = 120 };
@@ -85,6 +91,30 @@ TEST(a_forked_child_can_call_the_library) {
         alarm(PATIENCE_SECONDS);
         _exit(!(computes_right(context, lines[0]) && works_with(test_options())));
     }
+    assert_int_equal(exit_status_of(child), 0);
+}
+
+/* From here on, this process gets no new executable memory. */
+static bool forbid_executable_memory(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_mmap, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_mprotect, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JSET, PROT_EXEC, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EACCES),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(rules), rules}) ==
+               0 &&
+           mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED;
+}
+
+TEST(the_library_needs_no_executable_memory) {
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!(forbid_executable_memory() && works_with(test_options())));
     assert_int_equal(exit_status_of(child), 0);
 }
 
