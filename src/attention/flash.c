@@ -149,6 +149,14 @@ static void run_task(const void *state, int64_t task, void *slot) {
     finish(&j);
 }
 
+/* A row of k or v is read by each task, and also copied unless it is dense f32. */
+static double moved_elements(const attention_problem *p, int operand, int64_t width) {
+    const head_layout *t = &p->layout[operand];
+    bool in_place =
+        t->dtype == OPS_F32 && is_dense((view){NULL, t->dtype, t->token, t->col}, p->kv_seq, width);
+    return (double)width * (in_place ? 1 : 2);
+}
+
 static double block_cycles(const request *r, int64_t queries, int vectors) {
     const double weigh_vector = 7, move_vector = 2, spill = 0.002;
     const attention_problem *p = r->problem;
@@ -158,9 +166,11 @@ static double block_cycles(const request *r, int64_t queries, int vectors) {
     int64_t cols = round_up(queries, m->lanes);
     double products = tile_cycles(m, KEY_BLOCK, cols, vectors, (double)p->dim) +
                       tile_cycles(m, max64(p->v_dim, 1), cols, vectors, KEY_BLOCK);
+    double moved =
+        moved_elements(p, ATTENTION_K, p->dim) + moved_elements(p, ATTENTION_V, p->v_dim);
     /* The more queries, the fewer of their operands stay in L1. */
     double per_key = products / KEY_BLOCK * (1 + spill * (double)queries) + columns * weigh_vector +
-                     width / m->lanes * move_vector;
+                     moved / m->lanes * move_vector;
     return keys * per_key + 3 * width * columns * move_vector;
 }
 
