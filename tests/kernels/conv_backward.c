@@ -97,20 +97,20 @@ TEST(gpu_tiles_cover_wide_layers) {
                 solver_has_run("conv.weights_narrow"));
 }
 
-TEST(a_gpu_spreads_taps_over_few_channels) {
+TEST(a_gpu_has_kernels_for_first_layers) {
     if (!testing_cuda())
         skip();
-    for (int trial = 0; trial < 24; trial++)
-        check_exact_case(
-            "conv dir=bwd_data n=2 c=%d k=%d %s stride=%d pad=%d accumulate=%d dtype=%s",
-            random_between(1, 4), 8 * random_between(1, 9),
-            RANDOM_WORD("in=300 kernel=8", "in=35x70 kernel=3", "in=20x90 kernel=7",
-                        "in=40x9 kernel=2x5"),
-            random_between(1, 4), random_between(0, 4), trial % 2, RANDOM_WORD("f16", "bf16"));
+    for (int trial = 0; trial < 40; trial++)
+        check_exact_case("conv dir=%s n=2 c=%d k=%d %s stride=%d pad=%d accumulate=%d dtype=%s",
+                         directions[trial / 2 % 2], random_between(1, 4), 8 * random_between(1, 9),
+                         RANDOM_WORD("in=300 kernel=8", "in=35x70 kernel=3", "in=20x90 kernel=7",
+                                     "in=40x9 kernel=2x5"),
+                         random_between(1, 4), random_between(0, 4), trial % 2,
+                         RANDOM_WORD("f16", "bf16"));
     check_case(
         "conv c=64 k=3 in=9x33 kernel=4 stride=2 pad=1 transposed=1 scale=1 bias=1 residual=1 "
         "act=tanh dtype=f16");
-    assert_true(solver_has_run("conv.few_filters"));
+    assert_true(solver_has_run("conv.few_filters") && solver_has_run("conv.weights_patches"));
 }
 
 TEST(gradients_may_have_types_and_strides_of_their_own) {

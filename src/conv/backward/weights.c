@@ -152,6 +152,7 @@ const op_def conv_backward_weights_op = {
     .refine_operand = refine_operand,
     .flops = flops,
     .cpu = &conv_weights_cpu_solvers,
+    .cuda = IF_CUDA(&conv_weights_cuda_solvers),
     .reference = &conv_backward_weights_reference,
     .syntax = &conv_backward_weights_syntax,
 };

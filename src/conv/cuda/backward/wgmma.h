@@ -1,0 +1,41 @@
+/* What the host side of the weight gradient's Hopper engine and its kernel agree on.
+ *
+ * A panel is 64 channels of one factor at one tap. A tile is a few panels of the plain factor by a
+ * few of the windowed one. Narrow groups go in bundles that fill a panel: all channels of a bundle
+ * are multiplied, and only the sums within a group are kept. */
+#ifndef OPS_CONV_CUDA_BACKWARD_WGMMA_H
+#define OPS_CONV_CUDA_BACKWARD_WGMMA_H
+
+#include "conv/cuda/backward/job.h"
+#include "cuda/tensor_map.h"
+
+enum {
+    PANEL_CHANNELS = 64,
+    STEP_PIXELS = 64,
+    PANEL_STEP_BYTES = PANEL_CHANNELS * STEP_PIXELS * 2,
+    MOST_TILE_PANELS = 12,
+    DEEPEST_RING = 12,
+    RING_ALIGNMENT = 1024,
+    RING_BARRIER_BYTES = 2 * DEEPEST_RING * 8
+};
+
+typedef struct panel_plan {
+    int down, across; /* warpgroups, each with one panel of the plain factor... */
+    int width;        /* ...and so many of the windowed one */
+    int bundle;       /* groups */
+    int bundles;
+    int tap_panels[FACTORS], panels[FACTORS]; /* of a bundle: at one tap, and at all */
+    int tiles[FACTORS];
+    int steps, split_steps, stages;
+    bool flat[FACTORS]; /* it has one tap, and one stride from each pixel to the next */
+    bool deep;
+} panel_plan;
+
+typedef struct panel_maps {
+    CUtensorMap factor[FACTORS];
+} panel_maps;
+
+ops_status launch_panels(const launch *l, const weights_job *job, const panel_plan *plan,
+                         const panel_maps *maps);
+
+#endif
