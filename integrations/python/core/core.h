@@ -33,8 +33,9 @@ bool succeeded(ops_status status, const ops_context *context);
 /* The value of the constant that a string names. `what` is for the message. */
 bool read_constant(const api_constant *constants, PyObject *name, const char *what, int32_t *value);
 
-/* Describes the tensor in a DLPack capsule, which keeps owning it. */
-bool read_dlpack(PyObject *capsule, const char *what, struct call_slot *slot);
+/* Describes the tensor in a DLPack capsule, which keeps owning it. A tuple of a capsule of bytes,
+ * a type, an axis and a length is a tensor of 4-bit values. */
+bool read_dlpack(PyObject *value, const char *what, struct call_slot *slot);
 
 /* Refuses a call that would write to read-only memory. */
 bool check_writable(const call *c);

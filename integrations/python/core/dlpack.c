@@ -60,7 +60,7 @@ static bool describe(const dl_tensor *from, const char *what, ops_tensor *to) {
     return true;
 }
 
-bool read_dlpack(PyObject *capsule, const char *what, struct call_slot *slot) {
+static bool read_capsule(PyObject *capsule, const char *what, struct call_slot *slot) {
     if (PyCapsule_IsValid(capsule, "dltensor")) {
         slot->read_only = false;
         return describe(PyCapsule_GetPointer(capsule, "dltensor"), what, &slot->tensor);
@@ -75,4 +75,39 @@ bool read_dlpack(PyObject *capsule, const char *what, struct call_slot *slot) {
     PyErr_Format(PyExc_TypeError, "%s is a %R; it must be a NumPy array or a PyTorch tensor", what,
                  Py_TYPE(capsule));
     return false;
+}
+
+/* Takes bytes for pairs of 4-bit values along one axis. */
+static bool split_bytes(ops_tensor *t, PyObject *type, int axis, long long length,
+                        const char *what) {
+    int32_t dtype;
+    if (!read_constant(ops_dtype_constants, type, what, &dtype))
+        return false;
+    axis += axis < 0 ? t->rank : 0;
+    if (t->dtype != OPS_U8 || ops_dtype_bits((ops_dtype)dtype) != 4 || axis < 0 ||
+        axis >= t->rank || length < 0 || length - length / 2 != t->shape[axis] ||
+        (t->shape[axis] > 1 && t->strides[axis] != 1)) {
+        PyErr_Format(PyExc_ValueError,
+                     "%s has %lld values of %R along axis %d; they must be of 4 bits, in half as "
+                     "many contiguous uint8",
+                     what, length, type, axis);
+        return false;
+    }
+    t->dtype = (ops_dtype)dtype;
+    for (int each = 0; each < t->rank; each++)
+        t->strides[each] = each == axis ? 1 : 2 * t->strides[each];
+    t->shape[axis] = length;
+    return true;
+}
+
+bool read_dlpack(PyObject *value, const char *what, struct call_slot *slot) {
+    PyObject *capsule, *type;
+    int axis;
+    long long length;
+    if (!PyTuple_Check(value) || PyTuple_Size(value) == 0 ||
+        !PyCapsule_CheckExact(PyTuple_GetItem(value, 0)))
+        return read_capsule(value, what, slot);
+    return PyArg_ParseTuple(value, "OOiL", &capsule, &type, &axis, &length) &&
+           read_capsule(capsule, what, slot) &&
+           split_bytes(&slot->tensor, type, axis, length, what);
 }

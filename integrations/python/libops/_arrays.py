@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -23,6 +24,32 @@ class Array(Protocol):
 
 A = TypeVar("A", bound=Array)
 
+
+@dataclass(frozen=True, eq=False)
+class Nibbles:
+    """A tensor of 4-bit integers, which neither NumPy nor PyTorch has.
+
+    `pairs` is a uint8 array that is contiguous along `axis`, where each byte holds two of the
+    `length` values, low half first.
+    """
+
+    pairs: Any
+    dtype: str  # "s4" or "u4"
+    length: int
+    axis: int = -1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        sizes = list(self.pairs.shape)
+        sizes[self.axis] = self.length
+        return tuple(sizes)
+
+    def swapaxes(self, first: int, second: int, /) -> "Nibbles":
+        first, second, axis = (each % self.pairs.ndim for each in (first, second, self.axis))
+        axis = {first: second, second: first}.get(axis, axis)
+        return Nibbles(self.pairs.swapaxes(first, second), self.dtype, self.length, axis)
+
+
 # libops' names of types, and those that NumPy and PyTorch share.
 DTYPES = {
     "f32": "float32",
@@ -34,6 +61,7 @@ DTYPES = {
     "s32": "int32",
     "s64": "int64",
     "bool": "bool",
+    "e4m3": "float8_e4m3fn",
 }
 _NAMES = {theirs: ours for ours, theirs in DTYPES.items()}
 
@@ -67,6 +95,8 @@ def dtype_name(array: Array) -> str:
 
 
 def native_dtype(like: Array, name: str) -> Any:
+    if name not in DTYPES:
+        raise ValueError(f"dtype is {name!r}; it must be one of {list(DTYPES)}")
     if is_torch(like):
         return getattr(torch(), DTYPES[name])
     if not hasattr(np, DTYPES[name]):

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core, _options
-from ._arrays import Array, is_torch, torch
+from ._arrays import Array, Nibbles, is_torch, torch
 from ._errors import InvalidArgumentError, UnsupportedError
 
 _DLPACK_VERSION = (1, 0)  # the first that can say that an array is read-only
+_PLAIN = (type(None), tuple, int, float, str)
 
 
 class _Contexts(threading.local):
@@ -64,7 +65,7 @@ class Call:
         self.set(**members)
 
     @classmethod
-    def from_line(cls, line: str, make: Callable[[Operand], Array]) -> "Call | None":
+    def from_line(cls, line: str, make: Callable[[Operand], Array | Nibbles]) -> "Call | None":
         """The call of a case line, with an array from `make` for each operand.
 
         A line that holds only blanks or a comment gives None.
@@ -80,12 +81,8 @@ class Call:
 
     def set(self, /, **members: object) -> "Call":
         for name, value in members.items():
-            if value is None:
-                continue
-            if isinstance(value, np.ndarray):
-                members[name] = self._export_numpy(name, value)
-            elif is_torch(value):
-                members[name] = self._export_torch(name, value)
+            if not isinstance(value, _PLAIN):
+                members[name] = self._export(name, value)
         _core.set(self._handle, members)
         return self
 
@@ -138,6 +135,13 @@ class Call:
                 f"{self.operator}: {name} is on {device} and another tensor on {self._device}; "
                 "all must be on one device"
             )
+
+    def _export(self, name: str, value: object) -> object:
+        if isinstance(value, np.ndarray):
+            return self._export_numpy(name, value)
+        if isinstance(value, Nibbles):
+            return self._export(name, value.pairs), value.dtype, value.axis, value.length
+        return self._export_torch(name, value) if is_torch(value) else value
 
     def _export_numpy(self, name: str, array: Any) -> object:
         self._place(name, "cpu")

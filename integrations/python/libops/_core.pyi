@@ -24,7 +24,7 @@ def parse(
     """A case line's operator, its call, whose tensors have no data yet, and its operands."""
 
 def set(call: object, members: dict[str, object], /) -> None:
-    """A tensor is a DLPack capsule, which the call keeps."""
+    """A tensor is a DLPack capsule, which the call keeps, or (capsule, dtype, axis, length)."""
 
 def line(call: object, /) -> str: ...
 def output_shape(call: object, /) -> tuple[int, ...]: ...

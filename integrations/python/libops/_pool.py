@@ -50,7 +50,7 @@ def _window(
     return {"kernel": sizes, "stride": strides, "pad_before": pad, "pad_after": pad}
 
 
-def _max_pool(axes: int, x: Any, *settings: Any) -> Any:
+def max_pool(axes: int, x: Any, *settings: Any) -> Any:
     function = f"max_pool{axes}d"
     kernel, stride, padding, dilation, ceil_mode, return_indices = settings
     require(function, input=x)
@@ -60,7 +60,7 @@ def _max_pool(axes: int, x: Any, *settings: Any) -> Any:
     return _pool(function, axes, x, Pooling(window, None, return_indices))
 
 
-def _avg_pool(axes: int, x: A, *settings: Any) -> A:
+def avg_pool(axes: int, x: A, *settings: Any, zero_point: A | None = None) -> A:
     function = f"avg_pool{axes}d"
     kernel, stride, padding, ceil_mode, count_pad, divisor = settings
     require(function, input=x)
@@ -68,6 +68,8 @@ def _avg_pool(axes: int, x: A, *settings: Any) -> A:
         raise InvalidArgumentError(f"{function}: divisor_override is 0; it must be None or nonzero")
     window = _window(function, axes, kernel, stride, padding)
     window |= {"mode": "average", "ceil_mode": ceil_mode, "count_pad": count_pad}
+    if zero_point is not None:
+        window["zero_point"] = zero_point
     y: A = _pool(function, axes, x, Pooling(window | {"divisor": divisor or 0}, None, False))
     return y
 
@@ -112,7 +114,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """Each window's maximum, and with `return_indices` its position within its channel."""
-    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 @overload
@@ -145,7 +147,7 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """Each window's maximum, and with `return_indices` its position within its channel."""
-    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 @overload
@@ -178,7 +180,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Any:
     """Each window's maximum, and with `return_indices` its position within its channel."""
-    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 def avg_pool1d(
@@ -191,7 +193,7 @@ def avg_pool1d(
 ) -> A:
     """Each window's average."""
     settings = kernel_size, stride, padding, ceil_mode, count_include_pad, None
-    return _avg_pool(1, input, *settings)
+    return avg_pool(1, input, *settings)
 
 
 def avg_pool2d(
@@ -205,7 +207,7 @@ def avg_pool2d(
 ) -> A:
     """Each window's average."""
     settings = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    return _avg_pool(2, input, *settings)
+    return avg_pool(2, input, *settings)
 
 
 def avg_pool3d(
@@ -219,7 +221,7 @@ def avg_pool3d(
 ) -> A:
     """Each window's average."""
     settings = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-    return _avg_pool(3, input, *settings)
+    return avg_pool(3, input, *settings)
 
 
 def adaptive_avg_pool1d(input: A, output_size: OutputSize) -> A:

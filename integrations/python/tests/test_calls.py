@@ -181,9 +181,9 @@ def test_threads_call_at_once(device):
         assert all(pool.map(is_right, range(60, 76)))
 
 
-def test_numpy_users_do_not_pay_for_pytorch():
+def test_numpy_users_load_pytorch_only_on_request():
     program = "import sys, libops, numpy; libops.relu(numpy.ones(2, 'f4'))"
-    program += "; assert 'torch' not in sys.modules"
+    program += "; assert 'torch' not in sys.modules; libops.torch.optimize"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

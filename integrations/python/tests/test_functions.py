@@ -87,13 +87,14 @@ def differentiable(arguments):
     return {key: x for key, x in floats.items() if key not in RUNNING}
 
 
-def gradients(function, arguments, seed):
+def gradients(function, arguments, seed, layout=torch.preserve_format):
     """Of a random weighted sum of the result, for a random choice of the inputs."""
     d = Draw(seed)
     floats = list(differentiable(arguments).values())
     inputs = [x.requires_grad_() for x in floats if d.int(0, 3)] or [floats[-1].requires_grad_()]
     y = as_tuple(function(**arguments))[0]
-    return torch.autograd.grad(y, inputs, d.tensor(*y.shape).bfloat16().to(y))
+    dy = d.tensor(*y.shape).bfloat16().to(y).clone(memory_format=layout)
+    return torch.autograd.grad(y, inputs, dy)
 
 
 @each_function
@@ -101,9 +102,8 @@ def gradients(function, arguments, seed):
 def test_gradients_match_pytorchs(name, dtype, device):
     for seed, (arguments, words) in enumerate(rounded_calls(name, dtype)):
         ours = gradients(function_for(name, dtype), moved(arguments, device, dtype), seed)
-        theirs = gradients(
-            torch_function(name), with_floats(arguments, torch.Tensor.contiguous), seed
-        )
+        # PyTorch's max_pool3d refuses some layouts of dy.
+        theirs = gradients(torch_function(name), arguments, seed, torch.contiguous_format)
         for gradient, expected in zip(ours, theirs, strict=True):
             # A narrow y or statistic, saved by the forward pass, adds its own rounding.
             assert_near(gradient, expected, 2 * tolerance(name, dtype), words)

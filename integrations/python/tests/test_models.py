@@ -148,6 +148,13 @@ def test_batchnorm_follows_any_convolution(layer, device):
     assert_same(model, libops.torch.optimize(model), torch.randn(2, 4, 7, 7, device=device))
 
 
+def test_a_lone_layer_keeps_its_own_arguments(device):
+    layer = prepared(nn.ConvTranspose2d(2, 3, 3, stride=2), device)
+    optimized, x = libops.torch.optimize(layer), torch.randn(1, 2, 4, 4, device=device)
+    assert_same(layer, optimized, x)
+    assert_same(layer, optimized, x, [10, 10])
+
+
 def test_optional_arguments_state_and_hooks_keep_working():
     class Counting(nn.Sequential):
         def forward(self, x):

@@ -27,6 +27,7 @@ class Step:
 class Packing:
     source: list[object]  # what it was made from
     members: dict[str, object]
+    tensors: list[Tensor]  # held, so that no others take their addresses
 
 
 class Fused:
@@ -55,6 +56,13 @@ class Fused:
             return self._step_by_step(input, residual)
         call.set(y=y, residual=residual).run()
         return y
+
+    def forward(self, input: Tensor, *more: Any, **keywords: Any) -> Tensor:
+        """Stands for the layer's own method, which may take an output size."""
+        plain = not more and not keywords
+        return (
+            self(input) if plain else type(self.layer).forward(self.layer, input, *more, **keywords)
+        )
 
     def _can_fuse(self, x: Tensor, residual: Any) -> bool:
         weight = self.layer.weight
@@ -95,7 +103,9 @@ class Fused:
         source.append(_options.current())
         packing = self._packing
         if packing is None or packing.source != source:
-            packing = self._packing = Packing(source, self._pack(x))
+            packing = self._packing = Packing(
+                source, self._pack(x), [t.detach() for t in self._tensors()]
+            )
         return packing.members | {"a" if self.is_linear else "x": x}
 
     def _pack(self, x: Tensor) -> dict[str, object]:

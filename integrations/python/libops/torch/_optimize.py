@@ -64,7 +64,7 @@ def _replace_forward(module: nn.Module) -> None:
     if "forward" in vars(module):
         return
     if is_product(module):
-        vars(module)["forward"] = Fused(module, channels_last=False)
+        vars(module)["forward"] = Fused(module, channels_last=False).forward
     elif graph := trace(module):
         vars(module)["forward"] = _Program(module, graph)
     else:
