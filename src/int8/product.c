@@ -94,7 +94,7 @@ static void pack_and_split(const void *state, int64_t index, void *slot) {
     const machine *m = job->launch->machine;
     int64_t depth = job->all->depth;
     range cols = {0, job->all->cols};
-    int8_panels packed = pack_columns(job, SIMD_PICK(split_kernels, m), index, cols);
+    int8_panels packed = pack_columns(job, &SIMD_PICK(split_kernels, m)->dot, index, cols);
     void *lists = start_of_matrix(job, index) + stored_bytes(m, depth, cols.count, WHOLE_WEIGHTS);
     if (!split_weights(m, packed, depth, cols.count, lists))
         pack_columns(job, SIMD_PICK(dot_kernels, m), index, cols);
@@ -173,7 +173,7 @@ static packed_matrix find_packed_weights(int8_product *p) {
     packed_matrix w = matrix_in(p->kernels, own, depth, p->all_cols, p->cols.first);
     excess_lists *excesses = (void *)(own + stored_bytes(m, depth, p->all_cols, WHOLE_WEIGHTS));
     if (variant == SPLIT_WEIGHTS && excesses->lists) {
-        p->kernels = SIMD_PICK(split_kernels, m);
+        p->kernels = &SIMD_PICK(split_kernels, m)->dot;
         w.excesses = excesses, w.list = p->cols.first / p->kernels->width;
     }
     return w;
@@ -214,7 +214,9 @@ static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
             k->sum_rows(s->staged, s->sums.rows, depth.count, s->row_sums);
         k->multiply(s->staged, w.panels, depth.count, &s->sums, depth.first > 0);
         if (w.excesses) {
-            add_excesses(k, w.excesses, w.list, s->staged, &s->sums);
+            excess_span span = {w.excesses->first + w.list, excesses_of(w.excesses)};
+            SIMD_PICK(split_kernels, p->launch->machine)
+                ->add_excesses(span, s->staged, depth.count, &s->sums);
             w.list += w.excesses->panels;
         }
         if (source != WEIGHTS_EACH_STRIP)

@@ -98,7 +98,7 @@ void int8_propose(const request *r, offers *to, const int8_shape *shape,
         offer_partitions(r, to, shape, (config){.format.variant = ANY_FORMAT});
         return;
     }
-    bool splits = r->constant_weights && SIMD_PICK(split_kernels, r->machine)->width;
+    bool splits = r->constant_weights && SIMD_PICK(split_kernels, r->machine)->dot.width;
     if (layout)
         offer_partitions(r, to, shape,
                          (config){.format = {layout, splits ? SPLIT_WEIGHTS : WHOLE_WEIGHTS}});

@@ -5,25 +5,22 @@
 /* 255 times as much still fits 16 bits. */
 enum { LARGEST_PAIR = 128 };
 
-/* An excess takes about the time that splitting saves on three vectors of quads. */
-enum { VECTORS_PER_EXCESS = 4 };
+/* Splitting a vector of quads saves about the time of one excess, so it pays up to this many. */
+#define EXCESSES_PER_VECTOR 0.7
 
 static int64_t count_lists(const dot_kernels *k, int64_t depth, int64_t cols) {
     return ceil_div(depth, k->stretch) * ceil_div(cols, k->width);
 }
 
 static int64_t most_excesses(const machine *m, int64_t depth, int64_t cols) {
-    return min64(ceil_div(depth, QUAD) * ceil_div(cols, m->lanes) / VECTORS_PER_EXCESS, UINT32_MAX);
+    double vectors = (double)ceil_div(depth, QUAD) * (double)ceil_div(cols, m->lanes);
+    return min64((int64_t)(vectors * EXCESSES_PER_VECTOR), UINT32_MAX);
 }
 
 int64_t excess_bytes(const machine *m, int64_t depth, int64_t cols) {
-    int64_t lists = count_lists(SIMD_PICK(split_kernels, m), depth, cols);
+    int64_t lists = count_lists(&SIMD_PICK(split_kernels, m)->dot, depth, cols);
     return slot_part((int64_t)sizeof(excess_lists) + (lists + 1) * (int64_t)sizeof(uint32_t) +
                      most_excesses(m, depth, cols) * (int64_t)sizeof(excess));
-}
-
-static excess *excesses_of(const excess_lists *all) {
-    return (excess *)(all->first + all->lists + 1);
 }
 
 static int excess_of(const int8_t *pair) {
@@ -57,8 +54,8 @@ static int64_t take_excesses(piece p, int width, excess *to) {
         for (int64_t i = 0; to && found && i < p.cols * QUAD; i += 2) {
             int weight = excess_of(p.data + i);
             if (weight)
-                *to++ = (excess){(uint16_t)(quad * QUAD + i % QUAD), (uint8_t)(i / QUAD),
-                                 (int8_t)weight};
+                *to++ = (excess){(int8_t)weight, (uint8_t)(i / QUAD),
+                                 (uint16_t)((quad * QUAD + i % QUAD) / 2)};
             p.data[i] = (int8_t)(p.data[i] - weight);
         }
     }
@@ -66,7 +63,7 @@ static int64_t take_excesses(piece p, int width, excess *to) {
 }
 
 bool split_weights(const machine *m, int8_panels w, int64_t depth, int64_t cols, excess_lists *to) {
-    const dot_kernels *k = SIMD_PICK(split_kernels, m);
+    const dot_kernels *k = &SIMD_PICK(split_kernels, m)->dot;
     int64_t lists = count_lists(k, depth, cols), total = 0;
     *to = (excess_lists){ceil_div(cols, k->width), 0};
     to->first[0] = 0;
@@ -82,20 +79,4 @@ bool split_weights(const machine *m, int8_panels w, int64_t depth, int64_t cols,
             take_excesses(piece_of(k, w, depth, cols, list), k->width,
                           excesses_of(to) + to->first[list]);
     return true;
-}
-
-void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t list, const uint8_t *strip,
-                  const strip_sums *sums) {
-    const uint32_t *first = all->first + list;
-    const excess *start = excesses_of(all);
-    const strip_sums s = *sums;
-    for (int64_t j = 0; j < s.cols; j += k->width, first++)
-        for (const excess *next = start + first[0], *end = start + first[1]; next < end; next++) {
-            const excess e = *next;
-#pragma GCC unroll 8
-            for (int64_t i = 0; i < STRIP_ROWS; i++)
-                if (i < s.rows)
-                    s.data[i * s.stride + j + e.column] +=
-                        (uint32_t)(strip[i * STRIP_ROW_BYTES + e.term] * e.weight);
-        }
 }

@@ -10,13 +10,10 @@
 
 #include "int8/dot.h"
 
-/* Their `width` is that of dot_kernels, or 0 if the instruction set has no use for them. */
-DOT_DECLARE(dot_kernels, split_kernels);
-
 typedef struct excess {
-    uint16_t term;  /* within its stretch */
-    uint8_t column; /* within its panel */
     int8_t weight;
+    uint8_t column; /* within its panel */
+    uint16_t pair;  /* within its stretch; the excess is the first term's */
 } excess;
 
 /* It follows the panels of a matrix. Where the list of each panel and stretch starts is
@@ -32,8 +29,23 @@ int64_t excess_bytes(const machine *m, int64_t depth, int64_t cols);
  * and is false. */
 bool split_weights(const machine *m, int8_panels w, int64_t depth, int64_t cols, excess_lists *to);
 
-/* Adds what a strip owes to the lists from `list` on, one for each of its panels. */
-void add_excesses(const dot_kernels *k, const excess_lists *all, int64_t list, const uint8_t *strip,
-                  const strip_sums *sums);
+/* The lists of neighbouring panels, for one stretch. */
+typedef struct excess_span {
+    const uint32_t *first;
+    const excess *all;
+} excess_span;
+
+static inline excess *excesses_of(const excess_lists *lists) {
+    return (excess *)(lists->first + lists->lists + 1);
+}
+
+/* Zeros if the instruction set has no use for them. */
+typedef struct split_kernels {
+    dot_kernels dot; /* with the usual width */
+    /* Adds what a strip owes to the excesses. It may change all STRIP_ROWS rows of the sums. */
+    void (*add_excesses)(excess_span span, const void *strip, int64_t depth,
+                         const strip_sums *sums);
+} split_kernels;
+DOT_DECLARE(split_kernels, split_kernels);
 
 #endif

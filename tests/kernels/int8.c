@@ -47,18 +47,19 @@ CPU_TEST(a_few_large_weights_among_small_ones_are_exact) {
     static const char *const lines[] = {
         "gemm m=7 n=70 k=2501 packed=1", "gemm m=1 n=17 k=90 batch=3 packed=1",
         "conv c=30 k=42 groups=2 in=4x4 kernel=3 pad=1 w_zero_point=1"};
-    for (int i = 0; i < LENGTH(lines); i++) {
+    for (int i = 0; i < 2 * LENGTH(lines); i++) {
+        int rarity = i % 2 ? 25 : 1500;
         workload w;
-        make_workload(&w, "%s" SUMS, lines[i]);
+        make_workload(&w, "%s" SUMS, lines[i / 2]);
         const ops_tensor *x = ops_case_operand(w.before.call, 0)->tensor;
         const ops_tensor *weights = ops_case_operand(w.before.call, 1)->tensor;
         for (int64_t at = 0; at < ops_tensor_elements(x); at++)
             set_element(x, at, random_between(0, 1) ? 255 : random_between(200, 255));
         for (int64_t at = 0; at < ops_tensor_elements(weights); at++)
             set_element(weights, at,
-                        random_between(0, 150) ? random_between(-64, 64)
-                        : random_between(0, 1) ? 127
-                                               : -128);
+                        random_between(0, rarity) ? random_between(-64, 64)
+                        : random_between(0, 1)    ? 127
+                                                  : -128);
         MUST(workload_load(&w));
         judge_each_solver(&w, true);
         workload_destroy(&w);

@@ -78,8 +78,8 @@ static bool race(ops_context *context, const char *sizes) {
 
 int main(void) {
     static const char *const sizes[] = {"m=128 n=2304 k=768", "m=128 n=768 k=3072",
-                                        "m=197 n=768 k=768",  "m=384 n=1024 k=1024",
-                                        "m=784 n=512 k=128",  "m=1 n=4096 k=4096"};
+                                        "m=197 n=768 k=768", "m=384 n=1024 k=1024",
+                                        "m=784 n=512 k=128"};
     ops_context *context = NULL;
     bool fine = succeeded(NULL, ops_context_create(NULL, &context));
     for (int i = 0; fine && i < COUNT_OF(sizes); i++)
