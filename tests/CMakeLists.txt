@@ -53,9 +53,13 @@ foreach(function malloc calloc realloc posix_memalign strdup)
 endforeach()
 add_subdirectory(fuzz)
 
-# A measurement, built only on request.
-add_executable(call_overhead EXCLUDE_FROM_ALL timing/call_overhead.c)
-target_link_libraries(call_overhead PRIVATE ops_harness ops_unsealed)
+# Measurements, built only on request.
+file(GLOB sources CONFIGURE_DEPENDS timing/*.c)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${name} PRIVATE ops_harness ops_unsealed)
+endforeach()
 
 if(OPS_TOOLS)
   find_program(PYTEST pytest REQUIRED)

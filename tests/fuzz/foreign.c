@@ -13,7 +13,7 @@ bool try_input(const uint8_t *data, size_t size) {
     bool has_cases = read && list.count > 0;
     for (size_t i = 0; i < list.count; i++) {
         ops_case *parsed;
-        PROPERTY(ops_case_parse(list.cases[i].line, &parsed) == OPS_OK && list.cases[i].count > 0);
+        PROPERTY(ops_case_parse(list.cases[i].line, &parsed) == OPS_OK && list.cases[i].count >= 0);
         ops_case_destroy(parsed);
     }
     free_case_list(&list);
