@@ -13,6 +13,8 @@
 enum { SAMPLES = 400, FEWEST_SAMPLES = 2 };
 /* Where pieces are large, as batchnorm's channels are, fewer are judged: about so many elements. */
 #define SAMPLED_ELEMENTS 1e6
+/* So too where an element is a long sum, as a weight gradient's is: about so many operations. */
+#define SAMPLED_OPERATIONS 2e7
 
 /* No CPU or GPU does more operations in the time that it moves one byte of main memory. */
 #define ALWAYS_COMPUTE_BOUND 1000
@@ -98,14 +100,23 @@ static outcome prepare(contender *c, ops_choice *choice) {
     return OUTCOME_TIMED;
 }
 
+static double operations_per_output(const ops_case *c) {
+    double outputs = 0;
+    EACH_OPERAND (i, operand, c)
+        if (operand->role != OPS_ROLE_INPUT)
+            outputs += (double)ops_tensor_elements(operand->tensor);
+    return ops_case_flops(c) / fmax(outputs, 1);
+}
+
 static bool judge_affordably(workload *w, ops_judge_options judging, ops_verdict *verdict) {
     if (ops_case_flops(w->live.call) + ops_case_bytes(w->live.call) <= JUDGED_IN_FULL)
         return workload_judge(w, &judging, verdict);
     judging.samples = FEWEST_SAMPLES;
     if (!workload_judge(w, &judging, verdict))
         return false;
-    judging.samples = (int64_t)fmin(SAMPLES, SAMPLED_ELEMENTS * FEWEST_SAMPLES /
-                                                 fmax((double)verdict->checked, 1));
+    double most = fmin(SAMPLES, SAMPLED_OPERATIONS / fmax(operations_per_output(w->live.call), 1));
+    judging.samples =
+        (int64_t)fmin(most, SAMPLED_ELEMENTS * FEWEST_SAMPLES / fmax((double)verdict->checked, 1));
     return !verdict->passed || judging.samples <= FEWEST_SAMPLES ||
            workload_judge(w, &judging, verdict);
 }

@@ -1,7 +1,5 @@
 /* Convolution: fused with its epilogue, or followed by it as a kernel of its own. */
-#include "graph.h"
-
-#include <ops/conv.h>
+#include "conv.h"
 
 /* One operation of the epilogue: the activation, or one with a second operand. */
 typedef struct stage {
@@ -17,59 +15,63 @@ enum { FUSED, UNFUSED };
 /* No further kernel is quicker than this. */
 #define SHORTEST_KERNEL_SECONDS 0.5e-6
 
-static descriptor image_operand(graph *g, const ops_tensor *const *member) {
-    return operand_tensor(g, member, as_image(**member));
-}
-
-/* Sets one of the lists that have an entry for each spatial axis; see as_image(). */
-static void set_axes(graph *g, descriptor d, cudnnBackendAttributeName_t name,
-                     const int64_t *values, int64_t neutral) {
-    int axes = ((const ops_conv_args *)g->args)->x->rank - 2;
-    int64_t widened[] = {neutral, values[0]};
-    set_attribute(g, d, name, CUDNN_TYPE_INT64, axes == 1 ? 2 : axes, axes == 1 ? widened : values);
-}
-
 static descriptor describe_geometry(graph *g, const ops_conv_args *args) {
+    const struct {
+        cudnnBackendAttributeName_t name;
+        const int64_t *values;
+        int64_t neutral; /* for the axis that as_image() adds */
+    } lists[] = {{CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, args->stride, 1},
+                 {CUDNN_ATTR_CONVOLUTION_DILATIONS, args->dilation, 1},
+                 {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, args->pad_before, 0},
+                 {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, args->pad_after, 0}};
+    int axes = as_image(*args->x).rank - 2;
     descriptor d = graph_descriptor(g, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     set_attribute(g, d, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
                   &(cudnnDataType_t){CUDNN_DATA_FLOAT});
     set_attribute(g, d, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1,
                   &(cudnnConvolutionMode_t){CUDNN_CROSS_CORRELATION});
-    set_integer(g, d, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, as_image(*args->x).rank - 2);
-    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, args->stride, 1);
-    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_DILATIONS, args->dilation, 1);
-    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, args->pad_before, 0);
-    set_axes(g, d, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, args->pad_after, 0);
+    set_integer(g, d, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, axes);
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+        int64_t widened[] = {lists[i].neutral, lists[i].values[0]};
+        set_attribute(g, d, lists[i].name, CUDNN_TYPE_INT64, axes,
+                      args->x->rank == 3 ? widened : lists[i].values);
+    }
     return finalize(g, d);
 }
 
-/* A transposed convolution is the gradient of another's input. */
-static void add_convolution(graph *g, const ops_conv_args *args, descriptor sum) {
+#define FORM(operation, prefix, small, large, filter)                                              \
+    {                                                                                              \
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR,                              \
+            {ATTRIBUTE(prefix, small), ATTRIBUTE(prefix, large), ATTRIBUTE(prefix, filter)},       \
+            ATTRIBUTE(prefix, CONV_DESC), ATTRIBUTE(prefix, ALPHA), ATTRIBUTE(prefix, BETA)        \
+    }
+#define ATTRIBUTE(prefix, name) CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##name
+
+void add_convolution(graph *g, const ops_conv_args *conv, conv_role result,
+                     const descriptor tensors[CONV_ROLES]) {
     static const struct {
         cudnnBackendDescriptorType_t type;
-        cudnnBackendAttributeName_t x, w, y, geometry, alpha, beta;
-    } forms[] = {
-        {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
-        {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
-         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA}};
-    int form = args->transposed;
-    descriptor d = graph_descriptor(g, forms[form].type);
-    set_descriptor(g, d, forms[form].x, image_operand(g, &args->x));
-    set_descriptor(g, d, forms[form].w, image_operand(g, &args->w));
-    set_descriptor(g, d, forms[form].y, sum);
-    set_descriptor(g, d, forms[form].geometry, describe_geometry(g, args));
-    set_float(g, d, forms[form].alpha, args->alpha);
-    set_float(g, d, forms[form].beta, 0);
+        cudnnBackendAttributeName_t tensors[CONV_ROLES], geometry, alpha, beta;
+    } forms[CONV_ROLES] = {FORM(FORWARD, FORWARD, Y, X, W),
+                           FORM(BACKWARD_DATA, BWD_DATA, DY, DX, W),
+                           FORM(BACKWARD_FILTER, BWD_FILTER, DY, X, DW)};
+    descriptor d = graph_descriptor(g, forms[result].type);
+    for (int role = 0; role < CONV_ROLES; role++)
+        set_descriptor(g, d, forms[result].tensors[role], tensors[role]);
+    set_descriptor(g, d, forms[result].geometry, describe_geometry(g, conv));
+    set_float(g, d, forms[result].alpha, conv->alpha);
+    set_float(g, d, forms[result].beta, conv->beta);
     add_operation(g, d);
+}
+
+static void add_sum(graph *g, const ops_conv_args *args, descriptor sum) {
+    conv_role of_y = args->transposed ? LARGE_IMAGE : SMALL_IMAGE;
+    descriptor tensors[CONV_ROLES];
+    tensors[of_y] = sum, tensors[!of_y] = image_operand(g, &args->x);
+    tensors[FILTER] = image_operand(g, &args->w);
+    ops_conv_args bare = *args;
+    bare.beta = 0; /* that is a stage of the epilogue */
+    add_convolution(g, &bare, of_y, tensors);
 }
 
 /* cuDNN's fixed fusion is act(sum + factor * z + bias), so the stages keep that order. */
@@ -114,7 +116,7 @@ static route fused_route(search *s) {
     const ops_conv_args *args = s->args;
     graph *g = graph_create(s);
     descriptor sum = virtual_tensor(g, as_image(*args->y));
-    add_convolution(g, args, sum);
+    add_sum(g, args, sum);
     add_epilogue(g, args, sum);
     return fastest_engine(s, g, "fused");
 }
@@ -122,7 +124,7 @@ static route fused_route(search *s) {
 static route unfused_route(search *s, bool has_epilogue) {
     const ops_conv_args *args = s->args;
     graph *g = graph_create(s);
-    add_convolution(g, args, image_operand(g, &args->y));
+    add_sum(g, args, image_operand(g, &args->y));
     route unfused = fastest_engine(s, g, "convolution");
     bool may_win =
         unfused.steps[0] &&

@@ -65,16 +65,25 @@ static const ops_tensor *main_input(const graph *g) {
     return *(const ops_tensor *const *)((const ops_args *)g->args + 1);
 }
 
+static bool is_conv_gradient(const ops_args *args) {
+    return args->kind == OPS_KIND_CONV_BACKWARD_DATA ||
+           args->kind == OPS_KIND_CONV_BACKWARD_WEIGHTS;
+}
+
+static bool is_conv(const ops_args *args) {
+    return args->kind == OPS_KIND_CONV || is_conv_gradient(args);
+}
+
 /* Notes the numeric class of an engine. False if the call does not allow it. */
 static bool accept_note(const graph *g, cudnnBackendNumericalNote_t note, ops_numerics *numerics) {
     const ops_args *args = g->args;
     switch (note) {
-    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
-        return args->kind != OPS_KIND_CONV || numerics->input_bits > 0;
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return !is_conv(args) || numerics->input_bits > 0;
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
         numerics->accumulator_bits = partial_sum_bits(main_input(g)->dtype);
         return true;
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS: return false;
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return !is_conv_gradient(args);
     case CUDNN_NUMERICAL_NOTE_FFT:
     case CUDNN_NUMERICAL_NOTE_WINOGRAD:
         numerics->winograd = 1;
@@ -97,7 +106,7 @@ static bool describe_engine(engine_step *e, const char *label) {
     cudnnBackendDestroyDescriptor(engine);
 
     const ops_args *args = g->args;
-    if (args->kind == OPS_KIND_CONV)
+    if (is_conv(args))
         e->step.numerics = product_numerics(main_input(g)->dtype, args->math);
     bool shares_keys =
         args->kind == OPS_KIND_ATTENTION_BACKWARD &&

@@ -93,6 +93,8 @@ bool is_packed(const ops_tensor *tensor);
 /* The adapters. One that offers nothing leaves its reason as the session's message. */
 void offer_gemm(search *s);
 void offer_conv(search *s);
+void offer_conv_backward_data(search *s);
+void offer_conv_backward_weights(search *s);
 void offer_pool(search *s);
 void offer_act(search *s);
 void offer_softmax(search *s);
