@@ -5,7 +5,7 @@
 
 #include <ops/attention_backward.h>
 
-enum { RANK = 4, TOKEN_AXIS = 2, KEY_AXIS = 3, ROW_ALIGNMENT = 16 };
+enum { RANK = 4, TOKEN_AXIS = 2, KEY_AXIS = 3 };
 enum { Q, K };
 
 /* The forward and the backward arguments both have q and k first. */
@@ -25,7 +25,7 @@ static descriptor typed_virtual(graph *g, ops_tensor t, cudnnDataType_t type) {
     set_attribute(g, d, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, RANK, t.shape);
     set_attribute(g, d, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, RANK, t.strides);
     set_integer(g, d, CUDNN_ATTR_TENSOR_UNIQUE_ID, MAX_BINDINGS + 1 + g->descriptor_count);
-    set_integer(g, d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, ROW_ALIGNMENT);
+    set_integer(g, d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_ALIGNMENT);
     set_attribute(g, d, CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, 1, &(bool){true});
     return finalize(g, d);
 }
@@ -122,21 +122,11 @@ static descriptor softmax(graph *g, descriptor scores, cudnnDataType_t type) {
 }
 
 /* cuDNN accepts other layouts, and then gives wrong results or crashes. */
-static bool has_aligned_rows(const peer *p, const void *args) {
-    ops_case *c;
-    if (ops_case_from_args(args, &c) != OPS_OK)
-        return complain(p, "%s", ops_last_error(NULL));
-    bool aligned = true;
-    for (int i = 0; ops_case_operand(c, i); i++) {
-        const ops_tensor *t = ops_case_operand(c, i)->tensor;
-        int64_t size = (int64_t)ops_dtype_size(t->dtype);
-        aligned &= alignment_of(t, ROW_ALIGNMENT) == ROW_ALIGNMENT && t->strides[t->rank - 1] == 1;
-        aligned &= t->rank == RANK || is_packed(t);
-        for (int axis = 0; t->rank == RANK && axis < RANK - 1; axis++)
-            aligned &= t->strides[axis] * size % ROW_ALIGNMENT == 0;
-    }
-    ops_case_destroy(c);
-    return aligned || complain(p, "cuDNN needs contiguous rows that are aligned to 16 bytes");
+static bool has_aligned_rows(const ops_tensor *t) {
+    bool aligned = t->strides[t->rank - 1] == 1 && (t->rank == RANK || is_packed(t));
+    for (int axis = 0; t->rank == RANK && axis < RANK - 1; axis++)
+        aligned &= t->strides[axis] * (int64_t)ops_dtype_size(t->dtype) % CUDNN_ALIGNMENT == 0;
+    return aligned;
 }
 
 static bool takes(const search *s, const ops_tensor *q, ops_causal causal, bool has_options,
@@ -144,7 +134,9 @@ static bool takes(const search *s, const ops_tensor *q, ops_causal causal, bool 
     if (has_options || causal == OPS_CAUSAL_BOTTOM_RIGHT || q->dtype == OPS_F32)
         return complain(s->peer, "the adapter takes f16 or bf16, and of the options only a "
                                  "top-left causal mask");
-    return find_cudnn_type(s->peer, q->dtype, type) && has_aligned_rows(s->peer, s->args);
+    if (!all_tensors(s->args, has_aligned_rows))
+        return complain(s->peer, "cuDNN needs contiguous rows that are aligned to 16 bytes");
+    return find_cudnn_type(s->peer, q->dtype, type);
 }
 
 static descriptor scale_tensor(graph *g, float scale) {

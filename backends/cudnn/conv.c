@@ -149,8 +149,10 @@ void offer_conv(search *s) {
         complain(s->peer, "only a grouped convolution that does not read y has a bare form");
         return;
     }
-    if (!is_packed(args->scale) || !is_packed(args->bias) || !is_packed(args->residual)) {
-        complain(s->peer, "cuDNN ignores gaps in a scale, a bias or a residual");
+    if (!is_packed(args->scale) || !is_packed(args->bias) || !is_packed(args->residual) ||
+        (args->residual && !is_packed(args->y))) {
+        complain(s->peer,
+                 "cuDNN ignores gaps in a scale, a bias or a residual, and may give it those of y");
         return;
     }
     bool fuses = has_epilogue && !s->peer->bare;

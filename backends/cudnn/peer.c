@@ -75,6 +75,15 @@ int alignment_of(const ops_tensor *tensor, int limit) {
     return (int)(bits & -bits);
 }
 
+bool all_tensors(const void *args, bool (*test)(const ops_tensor *tensor)) {
+    ops_case *c = NULL;
+    bool passed = ops_case_from_args(args, &c) == OPS_OK;
+    for (int i = 0; passed && ops_case_operand(c, i); i++)
+        passed = test(ops_case_operand(c, i)->tensor);
+    ops_case_destroy(c);
+    return passed;
+}
+
 bool is_packed(const ops_tensor *tensor) {
     size_t before = 0;
     return !tensor || (ops_tensor_bytes(tensor, &before) ==

@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-enum { MAX_CANDIDATES = 64, MAX_STEPS = 2, STEP_NAME_SIZE = 48 };
+enum { MAX_CANDIDATES = 64, MAX_STEPS = 2, STEP_NAME_SIZE = 48, CUDNN_ALIGNMENT = 16 };
 
 #define WORKSPACE_BYTES ((size_t)1 << 30)
 
@@ -86,6 +86,9 @@ ops_numerics product_numerics(ops_dtype dtype, ops_math math);
 
 /* The largest power of two, up to `limit`, that divides the tensor's address. */
 int alignment_of(const ops_tensor *tensor, int limit);
+
+/* Whether each tensor of a valid call passes a test. */
+bool all_tensors(const void *args, bool (*test)(const ops_tensor *tensor));
 
 /* Whether a tensor is null, or has neither gaps nor repeated elements. */
 bool is_packed(const ops_tensor *tensor);

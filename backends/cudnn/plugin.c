@@ -1,6 +1,7 @@
 /* The backend "cudnn": cuDNN and cuBLASLt at their best. Its companion "cudnn_bare" times grouped
  * and depthwise convolutions without their epilogue. */
 #include "attention.h"
+#include "gradients.h"
 #include "trial.h"
 
 #include <ops/gemm.h>
@@ -23,6 +24,12 @@ static void (*const adapters[])(search *s) = {
     [OPS_KIND_BATCHNORM] = offer_batchnorm,
     [OPS_KIND_LAYERNORM] = offer_layernorm,
     [OPS_KIND_RMSNORM] = offer_rmsnorm,
+    [OPS_KIND_POOL_BACKWARD] = offer_pool_backward,
+    [OPS_KIND_ACT_BACKWARD] = offer_act_backward,
+    [OPS_KIND_SOFTMAX_BACKWARD] = offer_softmax_backward,
+    [OPS_KIND_BATCHNORM_BACKWARD] = offer_batchnorm_backward,
+    [OPS_KIND_LAYERNORM_BACKWARD] = offer_layernorm_backward,
+    [OPS_KIND_RMSNORM_BACKWARD] = offer_rmsnorm_backward,
     [OPS_KIND_ATTENTION] = offer_attention,
     [OPS_KIND_ATTENTION_BACKWARD] = offer_attention_backward,
 };
@@ -75,12 +82,19 @@ static ops_status open_session(ops_backend_session *session) {
     return OPS_DEVICE_ERROR;
 }
 
+static bool is_aligned(const ops_tensor *tensor) {
+    return alignment_of(tensor, CUDNN_ALIGNMENT) == CUDNN_ALIGNMENT;
+}
+
 static bool takes(const peer *p, const ops_args *args) {
     ops_kind kind = args->kind;
     if (args->reproducible)
         return complain(p, "cuDNN does not promise the same bits for every batch size");
     if (kind == OPS_KIND_GEMM && ((const ops_gemm_args *)args)->group_scale)
         return complain(p, "cuBLASLt has no scales for groups of weights");
+    if (kind != OPS_KIND_GEMM && !all_tensors(args, is_aligned))
+        return complain(
+            p, "cuDNN may fault or give wrong results unless tensors are aligned to 16 bytes");
     if (p->bare && kind != OPS_KIND_CONV)
         return complain(p, "only a grouped convolution has a bare form");
     return (kind < sizeof adapters / sizeof *adapters && adapters[kind]) ||
@@ -99,6 +113,10 @@ static ops_status search_routes(ops_backend_session *session, const void *args,
     adapters[kind](&s);
     trial_destroy(s.trial);
     const step *first = s.best.steps[0], *second = s.best.steps[1];
+    if (!cuda_ok(s.peer, cudaStreamSynchronize(session->stream))) { /* a candidate has faulted */
+        destroy_route(&s.best);
+        return OPS_DEVICE_ERROR;
+    }
     if (!first)
         return OPS_UNSUPPORTED;
 

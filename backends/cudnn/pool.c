@@ -4,9 +4,6 @@
 #include "classic.h"
 #include "gradients.h"
 
-/* With less, cudnnPoolingForward() may fault on a misaligned address. */
-enum { CLASSIC_ALIGNMENT = 16 };
-
 /* For the axes of as_image(). */
 typedef struct geometry {
     int axes;
@@ -56,11 +53,6 @@ static bool run_gradient(const step *self, const peer *p, const void *untyped) {
 static void offer_classic_pooling(search *s, const ops_pool_args *args, const geometry *g,
                                   bool backward) {
     const peer *p = s->peer;
-    if (alignment_of(args->x, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT ||
-        alignment_of(args->y, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT) {
-        complain(p, "cuDNN's classic pooling needs tensors that are aligned to 16 bytes");
-        return;
-    }
     int window[OPS_MAX_SPATIAL], stride[OPS_MAX_SPATIAL], pad[OPS_MAX_SPATIAL];
     for (int axis = 0; axis < OPS_MAX_SPATIAL; axis++)
         window[axis] = (int)g->window[axis], stride[axis] = (int)g->stride[axis],
@@ -132,9 +124,8 @@ void offer_pool_backward(search *s) {
         return;
     if ((a->x &&
          memcmp(a->x->strides, a->dx->strides, (size_t)a->x->rank * sizeof *a->x->strides) != 0) ||
-        (a->x && alignment_of(a->x, CLASSIC_ALIGNMENT) < CLASSIC_ALIGNMENT) || !is_packed(a->dy) ||
-        !is_packed(a->dx) || ops_tensor_bytes(a->dy, NULL) > WORKSPACE_BYTES)
-        complain(s->peer, "x and dx must be aligned and dense in one layout, and dy dense and "
+        !is_packed(a->dy) || !is_packed(a->dx) || ops_tensor_bytes(a->dy, NULL) > WORKSPACE_BYTES)
+        complain(s->peer, "x and dx must be dense in one layout, and dy dense and "
                           "within the workspace");
     else
         offer_classic_pooling(s, &forward, &shape, true);
