@@ -22,6 +22,7 @@ typedef struct tile {
 typedef struct tiling {
     loop cols, rows;
     int64_t tile_cols, tile_rows;
+    loop layers; /* the few tiles that a task takes one after another */
     nest tiles;
     const launch *launch;
     void (*compute)(const tile *t);
@@ -36,12 +37,19 @@ static loop in_steps(loop l, int64_t step) {
 
 static tiling tiling_of(const elementwise_problem *p) {
     int transposed = transposed_level(p), level = transposed ? transposed : 1;
-    tiling t = {.cols = p->nest.loops[0], .rows = {.size = 1}, .tiles.rank = 2};
+    tiling t = {
+        .cols = p->nest.loops[0], .rows = {.size = 1}, .layers = {.size = 1}, .tiles.rank = 2};
     for (int i = 1; i < p->nest.rank; i++)
         *(i == level ? &t.rows : &t.tiles.loops[t.tiles.rank++]) = p->nest.loops[i];
     if (t.cols.size < SHORT_ROW && t.rows.size > t.cols.size) {
         loop longer = t.rows;
         t.rows = t.cols, t.cols = longer, transposed = true;
+    }
+    /* Two short loops, as in a shuffle of channels, would make a task of a few elements. */
+    if (t.rows.size < SHORT_ROW && t.cols.size <= TRANSPOSED_SIDE * SHORT_ROW && t.tiles.rank > 2 &&
+        t.tiles.loops[2].size >= SHORT_ROW) {
+        t.layers = t.rows, t.rows = t.tiles.loops[2];
+        t.tiles.loops[2] = (loop){.size = 1};
     }
     int64_t area = transposed ? TRANSPOSED_SIDE * TRANSPOSED_SIDE : TILE_ELEMENTS;
     t.tile_cols = min64(t.cols.size, area / (transposed ? min64(t.rows.size, TRANSPOSED_SIDE) : 1));
@@ -59,12 +67,14 @@ static void run_tile(const void *state, int64_t task, void *slot) {
     cursor at = cursor_at(&all->tiles, task);
     tile t = {p, l->machine, min64(all->tile_rows, all->rows.size - at.index[1] * all->tile_rows),
               min64(all->tile_cols, all->cols.size - at.index[0] * all->tile_cols)};
-    for (int i = 0; i < ELEMENTWISE_TENSORS; i++)
-        if (p->operand[i] >= 0)
-            t.tensor[i] = view_from((view){l->data[p->operand[i]], p->dtype[i], all->rows.stride[i],
-                                           all->cols.stride[i]},
-                                    at.offset[i]);
-    all->compute(&t);
+    for (int64_t layer = 0; layer < all->layers.size; layer++) {
+        for (int i = 0; i < ELEMENTWISE_TENSORS; i++)
+            if (p->operand[i] >= 0)
+                t.tensor[i] = view_from((view){l->data[p->operand[i]], p->dtype[i],
+                                               all->rows.stride[i], all->cols.stride[i]},
+                                        at.offset[i] + layer * all->layers.stride[i]);
+        all->compute(&t);
+    }
 }
 
 static ops_status run_tiles(const launch *l, void (*compute)(const tile *t)) {
@@ -81,7 +91,7 @@ static void propose(const request *r, offers *to) {
     double row =
         per_row + (double)t.tile_cols * (p->fn == OPS_BINARY_POW ? per_power : per_element);
     config c = {0};
-    schedule(&c, r->machine, nest_size(&t.tiles, 0), (double)t.tile_rows * row);
+    schedule(&c, r->machine, nest_size(&t.tiles, 0), (double)(t.layers.size * t.tile_rows) * row);
     offer(to, &c);
 }
 

@@ -125,6 +125,7 @@ TEST(copies_take_any_strides) {
                                         "shape=2x3x40x41 to=nhwc",
                                         "shape=2x3x40x41 from=nhwc",
                                         "shape=3x5x16 y.strides=200x32x1",
+                                        "shape=2x24x2x190 x.strides=9120x1x24x48 y.strides=9120x2x1x48",
                                         "shape=5x33 x.strides=-33x-1",
                                         "shape=4x5x24 x.shape=5x1",
                                         "shape=4x5x24 x.shape=24",
