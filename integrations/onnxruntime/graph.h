@@ -26,6 +26,7 @@ typedef struct value {
     int uses; /* by the nodes that fusion has left, and as an output of the graph */
     /* A shape depends on its contents, so it is computed while planning. */
     bool is_early;
+    bool is_captured; /* from an enclosing graph */
 
     bool is_constant, owns_data;
     void *data;
@@ -66,16 +67,17 @@ typedef struct operation {
     int variant;                    /* tells apart the operations that share `lower` */
     unsigned early;                 /* the inputs whose contents `lower` reads */
     bool (*accepts)(const node *n); /* null: always */
+    const int *slots;               /* where `lower` wants each input; null: where it is */
     bool is_glue;                   /* not worth taking from ONNX Runtime for its own sake */
 } operation;
 
-/* Fusion adds inputs after those of any operator that it applies to. Every node has room for all of
- * them, and an absent input or output is null. */
-enum { FUSED_SCALE = 9, FUSED_BIAS, FUSED_RESIDUAL, INPUT_SLOTS, OUTPUT_SLOTS = 4 };
+/* Every node has room for so many inputs and outputs, and an absent one is null. */
+enum { INPUT_SLOTS = 11, OUTPUT_SLOTS = 4 };
 
 struct node {
     const operation *op; /* null: left to ONNX Runtime */
-    const char *label;   /* for messages */
+    const char *type;
+    const char *label; /* for messages */
     int version;
     int input_count, output_count, attribute_count;
     value **inputs, **outputs;

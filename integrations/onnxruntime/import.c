@@ -86,6 +86,7 @@ static value *import_value(graph *g, const OrtValueInfo *from) {
         return v;
     v = new_value(g, name);
     describe(v, declared_tensor(from));
+    ORT(ValueInfo_IsFromOuterScope, from, &v->is_captured);
     ORT(ValueInfo_IsConstantInitializer, from, &v->is_constant);
     if (v->is_constant && v->dtype) {
         const OrtValue *contents;
@@ -165,6 +166,13 @@ static void import_edges(graph *g, const OrtNode *from, node *n) {
     n->output_count = import_values(g, outputs, n->outputs);
 }
 
+static void move_to_slots(graph *g, node *n) {
+    value **moved = NEW(&g->memory, value *, INPUT_SLOTS);
+    for (int i = 0; i < n->input_count; i++)
+        moved[n->op->slots[i]] = n->inputs[i];
+    n->inputs = moved, n->input_count = INPUT_SLOTS;
+}
+
 static void import_node(graph *g, const OrtNode *from, node *n) {
     const char *type, *domain, *name, *provider;
     ORT(Node_GetOperatorType, from, &type);
@@ -172,8 +180,9 @@ static void import_node(graph *g, const OrtNode *from, node *n) {
     ORT(Node_GetName, from, &name);
     ORT(Node_GetEpName, from, &provider);
     ORT(Node_GetSinceVersion, from, &n->version);
-    if (*domain && !equal(domain, "ai.onnx"))
-        type = pool_text(&g->memory, "%s.%s", domain, type);
+    bool is_standard = !*domain || equal(domain, "ai.onnx");
+    n->type = type =
+        pool_text(&g->memory, "%s%s%s", is_standard ? "" : domain, is_standard ? "" : ".", type);
     n->label = pool_text(&g->memory, "%s '%s'", type, name);
     n->packed = NEW(&g->memory, ops_packed *, 1);
 
@@ -190,6 +199,8 @@ static void import_node(graph *g, const OrtNode *from, node *n) {
         import_attributes(g, from, n);
         n->op = find_operation(type, n);
     }
+    if (n->op && n->op->slots)
+        move_to_slots(g, n);
 }
 
 const OrtNode **import_nodes(graph *g, const OrtGraph *from) {

@@ -116,17 +116,28 @@ const ops_tensor *use(planner *p, tensor t) {
     return &o->bound;
 }
 
-static void run_step(const step *s, ops_context *context) {
+/* Returns the next step to run. */
+static const step *run_step(const step *s, ops_context *context) {
     set_subject(s->label);
+    if (s->chain_length > 1) {
+        const ops_conv_args *layers[OPS_MAX_CHAIN];
+        int count = s->chain_length;
+        for (int i = 0; i < count; i++, s = s->next)
+            layers[i] = s->args;
+        check_ops(context, ops_conv_chain(context, layers, count));
+        return s;
+    }
     if (s->own)
         s->own(s->args);
     else
         check_ops(context, ops_run(context, s->args));
+    return s->next;
 }
 
 void emit_own(planner *p, void (*loop)(const void *args), const void *args, size_t bytes) {
     step *s = NEW(plan_memory(p), step, 1);
-    *s = (step){p->node ? p->node->label : NULL, loop, pool_copy(plan_memory(p), args, bytes)};
+    *s = (step){p->node ? p->node->label : NULL, loop, pool_copy(plan_memory(p), args, bytes),
+                p->clock};
     if (p->is_early)
         run_step(s, p->context);
     else
@@ -145,13 +156,11 @@ void emit(planner *p, void *args) {
     emit_own(p, NULL, args, apply_settings(p, args));
 }
 
-const ops_packed *packed_weights(planner *p, const node *n, int index, void *args) {
-    if (n->inputs[index]->is_constant && !*n->packed) {
-        apply_settings(p, args);
-        check_ops(p->context, ops_pack(p->context, args, n->packed));
-        release_constant(n->inputs[index]);
-    }
-    return *n->packed;
+ops_packed *pack(planner *p, void *args) {
+    ops_packed *packed;
+    apply_settings(p, args);
+    check_ops(p->context, ops_pack(p->context, args, &packed));
+    return packed;
 }
 
 void unfuse(planner *p) {
@@ -213,6 +222,7 @@ void make_plan(plan *result, const graph *g, const ops_tensor *inputs, ops_conte
             lower_node(&p, n);
     for (int i = 0; i < g->output_count; i++)
         result->outputs[i] = lower_output(&p, g->outputs[i]);
+    find_chains(result);
     place_buffers(result);
 }
 
@@ -234,6 +244,6 @@ void run_plan(plan *made, char *arena, ops_context *context) {
             b->base = arena + b->offset;
     for (operand *o = made->operands; o; o = o->next)
         bind(o);
-    for (const step *s = made->steps; s; s = s->next)
-        run_step(s, context);
+    for (const step *s = made->steps; s;)
+        s = run_step(s, context);
 }

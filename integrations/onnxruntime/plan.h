@@ -8,7 +8,7 @@
 /* A tensor of a step. Its address is set before each run. */
 typedef struct operand {
     ops_tensor bound;
-    const buffer *home;
+    buffer *home;
     int64_t byte_offset;
     struct operand *next;
 } operand;
@@ -17,6 +17,8 @@ typedef struct step {
     const char *label;
     void (*own)(const void *args); /* the provider's own loop; null for a call of libops */
     const void *args;
+    int clock;        /* its node, as buffers count them */
+    int chain_length; /* above 1: it runs together with the convolutions after it */
     struct step *next;
 } step;
 
@@ -46,6 +48,9 @@ bool plan_suits(const plan *made, const graph *g, const ops_tensor *inputs);
 /* The homes of the plan's inputs and outputs must have their bases. */
 void run_plan(plan *made, char *arena, ops_context *context);
 
+/* chain.c: marks the chains, and lengthens the lives of their buffers. */
+void find_chains(plan *made);
+
 /* arena.c: sets the offsets of the buffers, and the size of the arena. */
 void place_buffers(plan *made);
 
@@ -55,7 +60,8 @@ void place_buffers(plan *made);
 tensor input(const planner *p, int index);
 void set_output(planner *p, int index, tensor t);
 
-/* The contents of an early input. Without that input, integers come from the attribute. */
+/* The contents of an early input or a constant. Without that input, integers come from the
+ * attribute. */
 ints early_ints(planner *p, int index, const char *attribute_name);
 double early_number(tensor t, int64_t index);
 
@@ -79,8 +85,8 @@ const ops_tensor *use(planner *p, tensor t);
 void emit(planner *p, void *args);
 void emit_own(planner *p, void (*loop)(const void *args), const void *args, size_t bytes);
 
-/* The packed form of a node's weights, for the call in `args`; null if they are not constant. */
-const ops_packed *packed_weights(planner *p, const node *n, int index, void *args);
+/* Packs the weights of the call in `args`. */
+ops_packed *pack(planner *p, void *args);
 
 pool *plan_memory(planner *p);
 const char *shape_text(planner *p, tensor t);

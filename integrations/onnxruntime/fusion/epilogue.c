@@ -1,17 +1,14 @@
 /* A product takes in the nodes after it, for as long as they follow the order of libops' epilogue:
  *
- *     batchnorm or bias -> scale -> residual -> activation -> residual, if there was none */
+ *     batchnorm or bias -> gain -> residual -> activation -> residual, if there was none */
 #include "fusion/fusion.h"
 
-enum { W = 1, BIAS };
+enum { NONE = -1 };
 enum { NORM_SCALE = 1, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE, NORM_INPUTS };
 
-static bool is_convolution(const node *n) {
-    return is_op(n, "Conv") || is_op(n, "ConvTranspose");
-}
-
-static bool is_matrix_product(const node *n) {
-    return is_op(n, "MatMul") || is_op(n, "Gemm");
+/* The epilogue of a product with an integer result is closed. */
+static bool is_float_product(const node *n) {
+    return (is_convolution(n) || is_matrix_product(n)) && has_type(n->outputs[0], FLOATS);
 }
 
 static bool is_channel_norm(const node *n) {
@@ -28,10 +25,10 @@ static bool are_constants(const node *n, int first, int end) {
 
 void fold_batchnorm(graph *g, node *last) {
     const node *conv = is_op(last, "BatchNormalization") ? private_producer(last->inputs[0]) : NULL;
-    if (!is_convolution(conv) || !are_constants(conv, W, BIAS + 1) ||
+    if (!is_convolution(conv) || !are_constants(conv, PRODUCT_W, BIAS + 1) ||
         !are_constants(last, NORM_SCALE, NORM_INPUTS))
         return;
-    ops_tensor w = constant_tensor(conv->inputs[W]), bias, statistics[NORM_INPUTS];
+    ops_tensor w = constant_tensor(conv->inputs[PRODUCT_W]), bias, statistics[NORM_INPUTS];
     ops_conv_args filter = ops_conv_defaults();
     filter.w = &w;
     if (conv->inputs[BIAS])
@@ -47,43 +44,45 @@ void fold_batchnorm(graph *g, node *last) {
     norm.epsilon = float_attribute(last, "epsilon", norm.epsilon);
 
     node fused = copy_node(g, conv);
-    fused.inputs[W] = new_constant(g, conv->inputs[W]);
+    fused.inputs[PRODUCT_W] = new_constant(g, conv->inputs[PRODUCT_W]);
     fused.inputs[BIAS] = new_constant(g, last->inputs[NORM_SHIFT]);
-    ops_tensor new_w = constant_tensor(fused.inputs[W]);
+    ops_tensor new_w = constant_tensor(fused.inputs[PRODUCT_W]);
     ops_tensor new_bias = constant_tensor(fused.inputs[BIAS]);
     check_ops(NULL, ops_fold_batchnorm(&filter, &norm, &new_w, &new_bias));
-    release_constant(conv->inputs[W]); /* this fusion suits every shape */
+    release_constant(conv->inputs[PRODUCT_W]); /* this fusion suits every shape */
     replace(g, last, fused);
 }
 
-/* Gives `fused` the other operand of an Add or a Mul, if its epilogue has a place for that. */
-static bool take_operand(node *fused, bool adds, value *other) {
-    value **in = fused->inputs;
-    if (in[FUSED_RESIDUAL])
-        return false;
-    if (fused->act.kind == OPS_ACT_NONE && is_matrix_product(fused) && other->is_constant &&
-        !in[FUSED_SCALE] && !(adds && (in[BIAS] || in[FUSED_BIAS]))) {
-        in[adds ? FUSED_BIAS : FUSED_SCALE] = other;
-        return true;
+/* Where the other operand of an Add or a Mul can go in a product's epilogue; NONE if nowhere. */
+static int slot_for(const node *product, bool adds, const value *other) {
+    value *const *in = product->inputs;
+    if (in[RESIDUAL])
+        return NONE;
+    if (product->act.kind != OPS_ACT_NONE)
+        return RESIDUAL;
+    if (is_matrix_product(product) && other->is_constant && !in[GAIN]) {
+        if (adds && !in[BIAS] && float_attribute(product, "beta", 1) == 1)
+            return BIAS;
+        if (!adds && has_type(in[PRODUCT_X], FLOATS))
+            return GAIN;
     }
-    if (!adds && fused->act.kind == OPS_ACT_NONE)
-        return false;
-    in[FUSED_RESIDUAL] = other;
-    if (fused->act.kind != OPS_ACT_NONE)
-        fused->residual_mode = adds ? OPS_RESIDUAL_ADD_AFTER : OPS_RESIDUAL_MUL_AFTER;
-    return true;
+    return adds ? RESIDUAL : NONE;
 }
 
 static void fuse_operand(graph *g, node *last) {
     for (int side = 0; side < 2; side++) {
         const node *product = private_producer(last->inputs[side]);
-        if (!is_convolution(product) && !is_matrix_product(product))
+        bool adds = is_op(last, "Add");
+        int slot =
+            is_float_product(product) ? slot_for(product, adds, last->inputs[1 - side]) : NONE;
+        if (slot == NONE)
             continue;
         node fused = copy_node(g, product);
-        if (take_operand(&fused, is_op(last, "Add"), last->inputs[1 - side])) {
-            replace(g, last, fused);
-            return;
-        }
+        fused.inputs[slot] = last->inputs[1 - side];
+        if (fused.act.kind != OPS_ACT_NONE)
+            fused.residual_mode = adds ? OPS_RESIDUAL_ADD_AFTER : OPS_RESIDUAL_MUL_AFTER;
+        replace(g, last, fused);
+        return;
     }
 }
 
@@ -93,7 +92,7 @@ void fuse_epilogue(graph *g, node *last) {
         fuse_operand(g, last);
     } else if (is_fusable_activation(last, &act)) {
         const node *before = private_producer(last->inputs[0]);
-        if ((is_convolution(before) || is_matrix_product(before) || is_channel_norm(before)) &&
+        if ((is_float_product(before) || is_channel_norm(before)) &&
             before->act.kind == OPS_ACT_NONE) {
             node fused = copy_node(g, before);
             fused.act = act;

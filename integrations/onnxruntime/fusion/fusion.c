@@ -1,8 +1,9 @@
 #include "fusion/fusion.h"
 
 /* In the order of the passes: each may build on those before it. */
-static fusion_rule *const rules[] = {fuse_activation, fuse_norm, fuse_attention, fold_batchnorm,
-                                     fuse_epilogue};
+static fusion_rule *const rules[] = {fuse_activation, fuse_norm,       fuse_attention,
+                                     fold_batchnorm,  fuse_dequantize, fuse_rescaling,
+                                     fuse_epilogue,   fuse_quantize};
 
 void fuse(graph *g) {
     for (int i = 0; i < COUNT_OF(rules); i++)
@@ -12,8 +13,12 @@ void fuse(graph *g) {
 }
 
 node new_node(graph *g, const operation *op, const node *last) {
-    return (node){op, last->label, .input_count = INPUT_SLOTS,
-                  .inputs = NEW(&g->memory, value *, INPUT_SLOTS), .packed = last->packed};
+    return (node){op,
+                  op->name,
+                  last->label,
+                  .input_count = INPUT_SLOTS,
+                  .inputs = NEW(&g->memory, value *, INPUT_SLOTS),
+                  .packed = last->packed};
 }
 
 node copy_node(graph *g, const node *original) {

@@ -4,14 +4,15 @@
 #ifndef PROVIDER_FUSION_H
 #define PROVIDER_FUSION_H
 
-#include "operators/operators.h"
+#include "operators/product.h"
 
 void fuse(graph *g);
 
 /* Each tries to fuse a pattern that ends with `last`. */
 typedef void fusion_rule(graph *g, node *last);
-fusion_rule fuse_activation, fuse_norm, fuse_attention; /* formulas.c */
-fusion_rule fold_batchnorm, fuse_epilogue;              /* epilogue.c */
+fusion_rule fuse_activation, fuse_norm, fuse_attention;     /* formulas.c */
+fusion_rule fold_batchnorm, fuse_epilogue;                  /* epilogue.c */
+fusion_rule fuse_dequantize, fuse_rescaling, fuse_quantize; /* quantized.c */
 
 /* A node to fill in: a new one, or a copy. */
 node new_node(graph *g, const operation *op, const node *last);

@@ -6,12 +6,22 @@ enum { Y, PRESENT_K, PRESENT_V, SCORES };
 enum { X, COS, SIN, POSITIONS };
 enum { BATCH, HEAD, TOKEN, FEATURE, HEADED_RANK };
 
+/* From so many queries on, each head's k and v are read often enough to be worth gathering. */
+enum { MANY_QUERIES = 512 };
+
+static tensor gathered_by_head(planner *p, tensor t, tensor q) {
+    bool is_scattered = t.strides[TOKEN] != t.shape[FEATURE] || t.strides[FEATURE] != 1;
+    return is_scattered && q.shape[TOKEN] >= MANY_QUERIES ? copied(p, t, dense(t)) : t;
+}
+
 /* y has q's layout, so heads that were split by a view are also joined by one. */
 static tensor attend(planner *p, const tensor in[MASK + 1], ops_attention_args args) {
     tensor y = in[Q];
     y.shape[FEATURE] = in[V].shape[FEATURE];
     y = fresh(p, in[Q].strides[FEATURE] == 1 ? laid_out_like(y, in[Q]) : dense(y));
-    args.q = use(p, in[Q]), args.k = use(p, in[K]), args.v = use(p, in[V]);
+    args.q = use(p, in[Q]);
+    args.k = use(p, gathered_by_head(p, in[K], in[Q]));
+    args.v = use(p, gathered_by_head(p, in[V], in[Q]));
     args.mask = use(p, in[MASK]), args.y = use(p, y);
     emit(p, &args);
     return y;

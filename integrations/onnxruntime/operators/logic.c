@@ -98,6 +98,11 @@ static int64_t apply(const loop *l, int64_t a, int64_t b) {
     }
 }
 
+/* Two floats compare as two integers that are in the same order. */
+static bool compare(const loop *l, float a, float b) {
+    return !isunordered(a, b) && apply(l, a > b, a < b);
+}
+
 static void run_row(const loop *l, const row r[OPERANDS], int64_t count) {
     if (l->fn == SELECT && r[Y].dtype == OPS_F32)
         for (int64_t i = 0; i < count; i++)
@@ -111,6 +116,9 @@ static void run_row(const loop *l, const row r[OPERANDS], int64_t count) {
     else if (l->fn == FLOOR || l->fn == CEIL)
         for (int64_t i = 0; i < count; i++)
             AT(float, r[Y], i) = (l->fn == FLOOR ? floorf : ceilf)(AT(float, r[A], i));
+    else if (r[B].dtype == OPS_F32)
+        for (int64_t i = 0; i < count; i++)
+            store(r[Y], i, compare(l, AT(float, r[A], i), AT(float, r[B], i)));
     else
         for (int64_t i = 0; i < count; i++)
             store(r[Y], i, apply(l, load(r[A], i), load(r[B], i)));
@@ -191,11 +199,11 @@ const operation logic[] = {
     LOOP("Mod", 10, INDICES, MODULO, NULL),
     LOOP("Min", 12, INDICES, LEAST, has_two_inputs),
     LOOP("Max", 12, INDICES, GREATEST, has_two_inputs),
-    LOOP("Equal", 7, INDICES | BOOLS, EQUAL, NULL),
-    LOOP("Less", 9, INDICES, LESS, NULL),
-    LOOP("LessOrEqual", 12, INDICES, LESS_OR_EQUAL, NULL),
-    LOOP("Greater", 9, INDICES, GREATER, NULL),
-    LOOP("GreaterOrEqual", 12, INDICES, GREATER_OR_EQUAL, NULL),
+    LOOP("Equal", 7, FLOATS | INDICES | BOOLS, EQUAL, NULL),
+    LOOP("Less", 9, FLOATS | INDICES, LESS, NULL),
+    LOOP("LessOrEqual", 12, FLOATS | INDICES, LESS_OR_EQUAL, NULL),
+    LOOP("Greater", 9, FLOATS | INDICES, GREATER, NULL),
+    LOOP("GreaterOrEqual", 12, FLOATS | INDICES, GREATER_OR_EQUAL, NULL),
     LOOP("And", 7, BOOLS, AND, NULL),
     LOOP("Or", 7, BOOLS, OR, NULL),
     LOOP("Not", 1, BOOLS, NOT, NULL),

@@ -79,6 +79,8 @@ static void pad_axis(planner *p, int mode, tensor y, int axis, int64_t first, in
     REQUIRE(mode == CONSTANT || size > 0 || y.shape[axis] == 0, "an empty axis has no edge");
     for (int side = 0; side < COUNT_OF(ends); side++) {
         tensor border = sliced(y, axis, ends[side][0], ends[side][1] - ends[side][0]);
+        if (elements(border) == 0)
+            continue;
         if (mode != CONSTANT)
             for (int64_t i = ends[side][0]; i < ends[side][1]; i++)
                 copy(p, sliced(y, axis, first + source_of(mode, i - first, size), 1),
@@ -105,6 +107,10 @@ static void lower_pad(planner *p, const node *n) {
         x = sliced(x, axis, -min64(head, 0), kept);
         before[axis] = max64(head, 0);
         y.shape[axis] = before[axis] + kept + max64(tail, 0);
+    }
+    if (same_shape(x, y)) {
+        set_output(p, 0, x);
+        return;
     }
     y = fresh(p, laid_out_like(y, x));
 

@@ -4,8 +4,8 @@
 enum { NEWEST_OPSET = 25 };
 
 static const operation *const families[] = {
-    activations, arithmetic, attentions, convolutions, logic,   matrix_products,
-    movements,   norms,      pools,      reductions,   resizes, views,
+    activations, arithmetic, attentions, convolutions, logic,   matrix_products, movements,
+    norms,       pools,      quantizers, reductions,   resizes, views,
 };
 
 static bool are_described(value *const *values, int count) {
@@ -31,11 +31,6 @@ const operation *find_operation(const char *name, const node *n) {
 
 bool is_known_operator(const char *name) {
     return find_operation(name, NULL);
-}
-
-bool epilogue_fits(const planner *p, tensor y) {
-    return broadcasts_to(input(p, FUSED_SCALE), y) && broadcasts_to(input(p, FUSED_BIAS), y) &&
-           broadcasts_to(input(p, FUSED_RESIDUAL), y);
 }
 
 tensor common_shape(planner *p, tensor a, tensor b) {
@@ -65,8 +60,17 @@ tensor reshaped(planner *p, tensor t, tensor shape) {
     REQUIRE(elements(t) == elements(shape), "the shapes (%s and %s) must have as many elements",
             shape_text(p, t), shape_text(p, shape));
     shape.dtype = t.dtype;
-    if (!view_as(t, &shape))
-        view_as(copied(p, t, dense(t)), &shape);
+    if (view_as(t, &shape))
+        return shape;
+    /* An image whose channels are shuffled stays channels-last. */
+    tensor place = t, image = channels_last(shape);
+    if (shape.rank == 4 && t.strides[t.rank - 1] != 1 && view_as(image, &place)) {
+        image = fresh(p, image);
+        view_as(image, &place);
+        copy(p, t, place);
+        return image;
+    }
+    view_as(copied(p, t, dense(t)), &shape);
     return shape;
 }
 

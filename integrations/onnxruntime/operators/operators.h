@@ -6,7 +6,8 @@
 
 /* Each list ends with an entry of zeros. */
 extern const operation activations[], arithmetic[], attentions[], convolutions[], logic[],
-    matrix_products[], movements[], norms[], pools[], reductions[], resizes[], views[];
+    matrix_products[], movements[], norms[], pools[], quantizers[], reductions[], resizes[],
+    views[];
 
 /* What fusion makes of patterns of nodes. */
 extern const operation fused_activation, fused_attention, fused_layernorm, fused_rmsnorm;
@@ -18,9 +19,6 @@ bool is_fusable_activation(const node *n, activation *act);
 #define SET_ACTIVATION(args, from)                                                                 \
     ((args).act = (from).kind, (args).clamp_min = (from).clamp_min,                                \
      (args).clamp_max = (from).clamp_max, (args).slope = (from).slope)
-
-/* Whether the fused operands are absent, or broadcast to y. */
-bool epilogue_fits(const planner *p, tensor y);
 
 /* The shape to which both broadcast, in the layout of the larger. */
 tensor common_shape(planner *p, tensor a, tensor b);

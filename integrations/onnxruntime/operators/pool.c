@@ -52,7 +52,7 @@ static bool accepts_pool(const node *n) {
 }
 
 const operation pools[] = {
-    {"MaxPool", 1, FLOATS, lower_pool, OPS_POOL_MAX, .accepts = accepts_pool},
+    {"MaxPool", 1, FLOATS | BYTES, lower_pool, OPS_POOL_MAX, .accepts = accepts_pool},
     {"AveragePool", 1, FLOATS, lower_pool, OPS_POOL_AVERAGE, .accepts = accepts_pool},
     {"GlobalMaxPool", 1, FLOATS, lower_global_pool, OPS_POOL_MAX, .accepts = accepts_window},
     {"GlobalAveragePool", 1, FLOATS, lower_global_pool, OPS_POOL_AVERAGE,

@@ -66,3 +66,11 @@ def test_the_benchmark_reports_speed_and_memory(library, resnet18):
     figures = dict(zip(words[1::2], map(float, words[2::2]), strict=True))
     assert figures["ratio"] == pytest.approx(figures["cpu_ms"] / figures["libops_ms"], rel=0.01)
     assert figures["memory_ratio"] <= 1.5
+
+
+def test_int8_stays_near_f32_and_near_its_simulation(calls, library, resnet18, tmp_path):
+    script = TOOLS / "int8_error.py"
+    table = run_script(script, library, resnet18, tmp_path / "int8.onnx", "--crops", "1")
+    ours, _, simulated = (float(row.split("|")[2]) for row in table.splitlines()[-3:])
+    assert ours < 0.5 and ours == pytest.approx(simulated, rel=0.2)
+    assert sum(line.startswith("conv") and "u8" in line for line in calls()) == 5 * 20

@@ -7,10 +7,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from sessions import open_session, session_options
 
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 MANUAL = Path(__file__).parents[3] / "docs/onnxruntime.md"
+
+# Their expected outputs wrap around, where the specification says that they saturate.
+WRAPPING = [f"test_qlinearmatmul_{rank}D_int8_float{bits}" for rank in (2, 3) for bits in (16, 32)]
 
 
 def read_tensors(folder, kind):
@@ -52,7 +56,11 @@ def test_every_node_test_that_the_provider_claims_passes():
     for folder in sorted(NODE_TESTS.iterdir()):
         nodes = onnx.load(folder / "model.onnx").graph.node
         session = claiming_session(folder / "model.onnx")
-        if not session or all(node.op_type == "Constant" for node in nodes):
+        if (
+            not session
+            or folder.name in WRAPPING
+            or all(node.op_type == "Constant" for node in nodes)
+        ):
             continue
         try:
             run_node_test(session, folder)
@@ -61,5 +69,20 @@ def test_every_node_test_that_the_provider_claims_passes():
             failures.append(f"{folder.name}: {error}")
     print(f"{passed.total()} passed: {dict(passed)}")
     assert not failures, "\n".join(failures)
-    assert not documented_operators() - set(passed)
+    assert sorted(documented_operators() - set(passed)) == []
     assert passed.total() >= int(re.search(r"(\d+) node tests", MANUAL.read_text())[1])
+
+
+@pytest.mark.parametrize("name", WRAPPING)
+def test_int8_products_saturate_where_the_expected_outputs_wrap(name):
+    data = NODE_TESTS / name / "test_data_set_0"
+    inputs = read_tensors(data, "input")
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = (x.astype(float) for x in inputs)
+    exact = np.rint((a - a_zero) @ (b - b_zero) * a_scale * b_scale / y_scale) + y_zero
+    (published,) = read_tensors(data, "output")
+    np.testing.assert_array_equal(exact != published, exact < -128)
+
+    session = claiming_session(NODE_TESTS / name / "model.onnx")
+    names = [given.name for given in session.get_inputs()]
+    (result,) = session.run(None, dict(zip(names, inputs, strict=True)))
+    np.testing.assert_array_equal(result, exact.clip(-128, 127))

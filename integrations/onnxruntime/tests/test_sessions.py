@@ -103,6 +103,26 @@ def test_operators_take_channels_last_images(node):
     check(f"c = Conv(x, w) y = {node}", {"x": normal(2, 3, 4, 6)}, constants)
 
 
+@pytest.mark.parametrize("outputs", [("y",), ("y", "d")])
+def test_inverted_residual_blocks_larger_than_the_caches(outputs):
+    nodes = """i = Conv(x, w0) e = Conv(i, w1) r = Relu(e)
+               d = Conv<group = 96, pads = [1, 1, 1, 1]>(r, w2) p = Conv(d, w3) s = Add(p, i)
+               y = Conv<strides = [2, 2]>(s, w3t)"""
+    shapes = {"w0": (8, 3), "w1": (96, 8), "w3": (8, 96), "w3t": (2, 8)}
+    constants = {name: normal(*shape, 1, 1) for name, shape in shapes.items()}
+    constants["w2"] = normal(96, 1, 3, 3)
+    check(nodes, {"x": normal(2, 3, 200, 250)}, constants, outputs=outputs)
+
+
+def test_shuffled_channels_are_copied_once(calls):
+    nodes = """c = Conv(x, w) r = Reshape(c, groups) t = Transpose<perm = [0, 2, 1, 3, 4]>(r)
+               s = Reshape(t, image) d = Conv(s, v) y = GlobalMaxPool(d)"""
+    constants = {"w": normal(10, 3, 1, 1), "v": normal(4, 10, 2, 2)}
+    constants |= {"groups": [2, 2, 5, 4, 6], "image": [2, 10, 4, 6]}
+    check(nodes, {"x": normal(2, 3, 4, 6)}, constants)
+    assert operators(calls()) == ["conv", "copy", "conv", "pool"]
+
+
 def test_other_operators_are_left_to_onnx_runtime(calls):
     nodes = """a = MatMul(x, w) b = Sin(a) c = Add(a, b) d = Cos(c) e = Transpose(d) f = Sin(e)
                y = MatMul(c, f)"""
