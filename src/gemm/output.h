@@ -81,11 +81,19 @@ static inline double finish_cycles(const epilogue *e, bool contiguous, int lanes
     return (3.0 + (is_clamp(&e->act) ? 0 : 8) + (contiguous ? 0 : 6)) / lanes;
 }
 
+enum { MAX_ENDING_VECTORS = 4 };
+
+/* Applies a simple epilogue to a dense tile of sums, which starts at `row` and `col` of the block,
+ * `cols` columns before its end. */
+typedef void tile_ending(const output_block *out, const float *sums, int64_t row, int rows,
+                         int64_t col, int64_t cols);
+
 typedef struct output_kernels {
     /* Applies any epilogue to rows x cols sums and stores y. The rows of `sums` are `stride` apart,
      * a multiple of the vector length, and it overwrites them up to that. */
     void (*finish)(const output_block *out, float *sums, int64_t stride, int64_t rows,
                    int64_t cols);
+    tile_ending *end_tile[MAX_ENDING_VECTORS + 1]; /* by the vectors in a row of the tile */
 } output_kernels;
 SIMD_DECLARE(output_kernels, output_kernels);
 

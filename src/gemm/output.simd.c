@@ -1,5 +1,5 @@
 /* The general epilogue, in three passes over sums that are in cache: the terms before the
- * activation, the activation, and the store. */
+ * activation, the activation, and the store. A simple one takes a single pass. */
 #include "gemm/output.h"
 #include "act/activate.h"
 #include "simd/narrow.h"
@@ -108,4 +108,53 @@ static void finish(const output_block *out, float *sums, int64_t stride, int64_t
         store(out->y, (matrix){sums, stride, 1}, rows, cols);
 }
 
-const output_kernels SIMD_NAME(output_kernels) = {finish};
+#define EACH_VECTOR(v)                                                                             \
+    UNROLLED_FOR (v, MAX_ENDING_VECTORS)                                                           \
+        if ((v) < vectors)
+
+/* Only the last vector can lie partly beyond the `cols` columns that are left. */
+#define LANES_OF(v) ((v) < vectors - 1 ? LANES : cols - (v)*LANES)
+
+SIMD_INLINE void end_tile(ops_dtype dtype, int vectors, const output_block *out, const float *sums,
+                          int64_t row, int rows, int64_t col, int64_t cols) {
+    const epilogue *e = out->epilogue;
+    const view bias = out->bias;
+    const row_view y = out->y, addend = e->beta != 0 ? y : out->residual;
+    vf alpha = vf_set(e->alpha), beta = vf_set(e->beta != 0 ? e->beta : 1);
+    vf low = vf_set(e->act.low), high = vf_set(e->act.high), offsets[MAX_ENDING_VECTORS];
+    EACH_VECTOR (v)
+        offsets[v] =
+            bias.data && bias.col
+                ? vf_load_upto_as(bias.dtype, float_at(bias.dtype, bias.data, col + v * LANES),
+                                  LANES_OF(v))
+                : vf_set(-0.0F);
+    for (int64_t i = row; i < row + rows; i++, sums += vectors * LANES) {
+        vf line[MAX_ENDING_VECTORS];
+        if (bias.data && !bias.col)
+            EACH_VECTOR (v)
+                offsets[v] = vf_set_as(bias.dtype, float_at(bias.dtype, bias.data, i * bias.row));
+        EACH_VECTOR (v)
+            line[v] = vf_fma(vf_load(sums + v * LANES), alpha, offsets[v]);
+        if (addend.data)
+            EACH_VECTOR (v) {
+                const void *term = float_at(dtype, addend.data, addend.at[i] + col + v * LANES);
+                line[v] = vf_fma(beta, vf_load_upto_as(dtype, term, LANES_OF(v)), line[v]);
+            }
+        void *to = float_at(dtype, y.data, y.at[i] + col);
+        EACH_VECTOR (v)
+            vf_store_upto_as(dtype, float_at(dtype, to, v * LANES), vf_clamp(line[v], low, high),
+                             LANES_OF(v));
+    }
+}
+
+#define DEFINE_ENDING(vectors)                                                                     \
+    static void end_##vectors(const output_block *out, const float *sums, int64_t row, int rows,   \
+                              int64_t col, int64_t cols) {                                         \
+        WITH_FLOAT_TYPE(out->y.dtype, end_tile, vectors, out, sums, row, rows, col, cols);         \
+    }
+DEFINE_ENDING(1)
+DEFINE_ENDING(2)
+DEFINE_ENDING(3)
+DEFINE_ENDING(4)
+
+const output_kernels SIMD_NAME(output_kernels) = {finish, {NULL, end_1, end_2, end_3, end_4}};

@@ -54,11 +54,6 @@ typedef enum mode {
  * stretch, or take the longer way of any other simple epilogue and of a ragged edge. */
 typedef enum ending { END_CLAMPED, END_KEEP, END_OTHER } ending;
 
-/* END_OTHER. It is out of line, since among its branches the compiler would spill sums in the main
- * loop. */
-typedef void other_ending(const tile_block *block, const float *spilled, int rows, int64_t row,
-                          int64_t col);
-
 /* Rows of tiles of one size, each over the same panels: all that they need of a block, flat. */
 typedef struct tiles {
     const tile_block *block;
@@ -74,7 +69,7 @@ typedef struct tiles {
     const void *bias;
     void *y;
     const int64_t *y_at;
-    other_ending *other;
+    tile_ending *other; /* out of line: among its branches, sums would spill in the main loop */
 
     /* The first strips each prefetch a share of the next B, one request for every two steps. */
     const float *ahead;
@@ -177,43 +172,6 @@ SIMD_INLINE void store_clamped(ops_dtype dtype, int rows, int vectors, tile_sums
     }
 }
 
-/* Only the last vector can lie partly beyond the `cols` columns that are left. */
-#define LANES_OF(v) ((v) < vectors - 1 ? LANES : cols - (v)*LANES)
-
-SIMD_INLINE void end_otherwise(ops_dtype dtype, int vectors, const tile_block *block,
-                               const float *sums, int rows, int64_t row, int64_t col) {
-    const output_block *out = block->out;
-    const epilogue *e = out->epilogue;
-    const view bias = out->bias;
-    const row_view y = out->y, addend = e->beta != 0 ? y : out->residual;
-    const int64_t cols = block->cols - col;
-    vf alpha = vf_set(e->alpha), beta = vf_set(e->beta != 0 ? e->beta : 1);
-    vf low = vf_set(e->act.low), high = vf_set(e->act.high), offsets[MAX_VECTORS];
-    EACH_VECTOR (v)
-        offsets[v] =
-            bias.data && bias.col
-                ? vf_load_upto_as(bias.dtype, float_at(bias.dtype, bias.data, col + v * LANES),
-                                  LANES_OF(v))
-                : vf_set(-0.0F);
-    for (int64_t i = row; i < row + rows; i++, sums += vectors * LANES) {
-        vf line[MAX_VECTORS];
-        if (bias.data && !bias.col)
-            EACH_VECTOR (v)
-                offsets[v] = vf_set_as(bias.dtype, float_at(bias.dtype, bias.data, i * bias.row));
-        EACH_VECTOR (v)
-            line[v] = vf_fma(vf_load(sums + v * LANES), alpha, offsets[v]);
-        if (addend.data)
-            EACH_VECTOR (v) {
-                const void *term = float_at(dtype, addend.data, addend.at[i] + col + v * LANES);
-                line[v] = vf_fma(beta, vf_load_upto_as(dtype, term, LANES_OF(v)), line[v]);
-            }
-        void *to = float_at(dtype, y.data, y.at[i] + col);
-        EACH_VECTOR (v)
-            vf_store_upto_as(dtype, float_at(dtype, to, v * LANES), vf_clamp(line[v], low, high),
-                             LANES_OF(v));
-    }
-}
-
 SIMD_INLINE void add_sums(int rows, int vectors, tile_sums sums, const float *from,
                           int64_t stride) {
     EACH_SUM (r, v) {
@@ -243,7 +201,7 @@ SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t,
     } else {
         float spilled[MAX_TILE_ROWS * MAX_VECTORS * LANES];
         store_sums(rows, vectors, sums, spilled, vectors * LANES);
-        t->other(block, spilled, rows, row, col);
+        t->other(block->out, spilled, row, rows, col, block->cols - col);
     }
 }
 
@@ -328,20 +286,8 @@ EACH_SIZE(DEFINE_KERNELS)
 static void (*const kernels[5][MAX_TILE_ROWS + 1][MODES])(const tiles *,
                                                           int64_t) = {EACH_SIZE(LIST_KERNELS)};
 
-#define DEFINE_ENDING(vectors)                                                                     \
-    static void end_##vectors(const tile_block *block, const float *sums, int rows, int64_t row,   \
-                              int64_t col) {                                                       \
-        if ((vectors) <= MAX_VECTORS)                                                              \
-            WITH_FLOAT_TYPE(block->out->y.dtype, end_otherwise, vectors, block, sums, rows, row,   \
-                            col);                                                                  \
-    }
-DEFINE_ENDING(1)
-DEFINE_ENDING(2)
-DEFINE_ENDING(3)
-DEFINE_ENDING(4) static other_ending *const other_endings[] = {NULL, end_1, end_2, end_3, end_4};
-
 static void choose_ending(const output_block *out, int vectors, bool ragged, tiles *t) {
-    t->ending = out ? END_OTHER : END_KEEP, t->other = other_endings[vectors];
+    t->ending = out ? END_OTHER : END_KEEP, t->other = SIMD_NAME(output_kernels).end_tile[vectors];
     if (!out || ragged || out->residual.data ||
         (out->bias.data && (!out->bias.col || out->bias.dtype != out->y.dtype)))
         return;
