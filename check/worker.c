@@ -187,8 +187,9 @@ static result run_once(worker *w, const job *j) {
     ring(w->socket);
     r = await_child(w, false);
     r.seconds = seconds_now() - start;
-    /* A fault other than a wrong value may have damaged the process, or the GPU's context. */
-    if (w->child && r.outcome == OUTCOME_FAIL && !r.is_only_wrong)
+    /* A fault other than a wrong value may have damaged the process, or the GPU's context. An error
+     * may come from such damage, and would then meet every later case. */
+    if (w->child && (r.outcome == OUTCOME_ERROR || (r.outcome == OUTCOME_FAIL && !r.is_only_wrong)))
         end_child(w);
     return r;
 }
