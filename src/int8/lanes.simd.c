@@ -23,7 +23,7 @@ static void stage_bytes(const lanes_row *row, const uint8_t *pixel, int64_t firs
 
 /* Input i of each group goes to all the group's lanes. */
 SIMD_INLINE void stage_groups(const lanes_row *row, const uint8_t *from, int64_t count, float *to) {
-    vu leaders;
+    vu leaders = vu_set(0);
     UNROLLED_FOR (lane, LANES)
         leaders[lane] = (uint32_t)(lane & -row->inputs);
     for (int64_t j = 0; j < count; j += LANES) {
