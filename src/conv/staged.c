@@ -57,7 +57,7 @@ static bool add_staging(const request *r, int64_t rows, int64_t cols, product_ex
     extra->cycles =
         (elements + (pieces - 1) * largest_window(p, min64(rows, p->axis[WIDTH].out) / 2 + 1)) *
             stage_cycles(r->machine, p, p->channels) +
-        pieces * (400 + 0.03 * (double)(cols * conv_taps(p) * p->channels));
+        pieces * (1200 + 0.03 * (double)(cols * conv_taps(p) * p->channels));
     return elements <= MAX_WINDOW;
 }
 

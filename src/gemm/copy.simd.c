@@ -16,6 +16,8 @@ SIMD_INLINE void move_vector(view to, view from, int64_t i, int64_t j, int64_t c
 
 /* A last vector moves back to overlap its neighbour, where it has one. */
 SIMD_INLINE void copy_rows(view to, view from, int64_t rows, int64_t cols) {
+    if (to.row == cols && from.row == cols)
+        cols *= rows, rows = 1;
     if (cols < LANES) {
         for (int64_t i = 0; i < rows; i++)
             move_vector(to, from, i, 0, cols);
@@ -23,10 +25,10 @@ SIMD_INLINE void copy_rows(view to, view from, int64_t rows, int64_t cols) {
     }
     for (int64_t i = 0; i < rows; i++) {
         int64_t j = 0;
-        for (; j < cols - 2 * LANES; j += 2 * LANES)
-            UNROLLED_FOR (v, 2)
+        for (; j < cols - 4 * LANES; j += 4 * LANES)
+            UNROLLED_FOR (v, 4)
                 move_vector(to, from, i, j + v * LANES, LANES);
-        if (j < cols - LANES)
+        for (; j < cols - LANES; j += LANES)
             move_vector(to, from, i, j, LANES);
         move_vector(to, from, i, cols - LANES, LANES);
     }

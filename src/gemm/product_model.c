@@ -19,7 +19,7 @@ enum {
     PAGE_BYTES = 4096,
     TASK_CYCLES = 500,
     ROW_CYCLES = 3, /* to list a row */
-    RUN_CYCLES = 8, /* for a tile to begin a run */
+    RUN_CYCLES = 8, /* for a tile, or a copy of a row, to begin a run */
 };
 
 /* Rows a multiple of 1 KiB apart crowd into a few sets of L1. */
@@ -38,7 +38,9 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
     if (knob[KNOB_A_SOURCE] != A_IN_PLACE) {
         /* No prefetcher follows a row whose elements each lie in a page of their own. */
         double misses = from_afar > 0 && llabs(s->a_step) * 4 >= PAGE_BYTES ? 2 * FETCHED : 0;
-        return elements * (from_afar + misses + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
+        double starts = s->runs > 1 ? (double)s->runs * RUN_CYCLES / (double)max64(s->k, 1) : 0;
+        return elements *
+               (from_afar + misses + starts + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
     }
     if (ceil_div(s->n, m->lanes) % knob[KNOB_VECTORS]) /* the last panel has a pass of its own */
         from_afar *= 2;

@@ -5,6 +5,7 @@ static const char *const halves[] = {"f16", "bf16"};
 
 static const char *const products[] = {
     "gemm m=13 n=35 k=19 bias=1 act=relu",
+    "gemm m=7 n=16 k=21 batch=2 ta=1 bias=1 residual=1",
     "gemm m=80 n=48 k=300 bias=1 act=clamp",
     "gemm m=11 n=41 k=21 ta=1 tb=1 beta=2 bias.shape=11x1",
     "gemm m=3 n=70 k=45 bias=1 residual=1",
