@@ -27,6 +27,15 @@ static value transposed(value v) {
     return v;
 }
 
+/* A dense value with each query as a channel. Only so does oneDNN have a fast kernel that
+ * broadcasts along the keys. */
+static value by_query(value v) {
+    const int64_t *shape = v.view.shape;
+    int64_t merged[] = {1, shape[0] * shape[1] * shape[2], v.view.rank == RANK ? shape[3] : 1};
+    v.view = ops_tensor_dense(v.view.dtype, v.view.data, RANK - 1, merged);
+    return v;
+}
+
 static dnnl_status_t bind(job *j, int argument, const value *v) {
     return v->member ? bind_tensor(j, argument, v->member, &v->view)
                      : bind_temporary(j, argument, v->own);
@@ -57,8 +66,6 @@ static dnnl_status_t combine(job *j, dnnl_alg_kind_t how, value a, value b, valu
 
 static dnnl_status_t add_weights(job *j, value p) {
     const ops_attention_backward_args *a = j->args;
-    value lse = operand(&a->lse);
-    lse.view.rank = RANK, lse.view.shape[RANK - 1] = lse.view.strides[RANK - 1] = 1;
     DNNL(multiply(j, operand(&a->q), transposed(operand(&a->k)), p, true));
     if (a->causal) {
         dnnl_memory_t hidden = NULL;
@@ -66,7 +73,7 @@ static dnnl_status_t add_weights(job *j, value p) {
         DNNL(combine(j, dnnl_binary_add, p, (value){with_rank(&mask, RANK), NULL, &hidden}, p));
         DNNL(fill_causal_mask(a->causal, &mask, hidden));
     }
-    DNNL(combine(j, dnnl_binary_sub, p, lse, p));
+    DNNL(combine(j, dnnl_binary_sub, by_query(p), by_query(operand(&a->lse)), by_query(p)));
     dnnl_memory_desc_t layout = describe(j, &p.view);
     DNNL(dnnl_eltwise_forward_primitive_desc_create(next_description(j), j->engine,
                                                     dnnl_forward_inference, dnnl_eltwise_exp,
@@ -85,7 +92,7 @@ static dnnl_status_t add_score_gradients(job *j, value p, value ds) {
                                               0, 0, NULL));
     DNNL(connect(j, &products, 0, NULL, &delta));
     DNNL(multiply(j, operand(&a->dy), transposed(operand(&a->v)), ds, false));
-    DNNL(combine(j, dnnl_binary_sub, ds, delta, ds));
+    DNNL(combine(j, dnnl_binary_sub, by_query(ds), by_query(delta), by_query(ds)));
     return combine(j, dnnl_binary_mul, ds, p, ds);
 }
 
@@ -97,6 +104,10 @@ dnnl_status_t prepare_attention_backward(job *j) {
         a->q->shape[1] != a->k->shape[1] || a->q->dtype != OPS_F32)
         return REFUSE(
             j, "the adapter takes f32 without grouped heads, and of the options only causal");
+    const int64_t *lse = a->lse->strides, *q = a->q->shape;
+    if ((q[0] > 1 && lse[0] != q[1] * q[2]) || (q[1] > 1 && lse[1] != q[2]) ||
+        (q[2] > 1 && lse[2] != 1))
+        return REFUSE(j, "lse must be dense");
     if (!ops_tensor_elements(a->q) || !ops_tensor_elements(a->v))
         return REFUSE(j, "oneDNN has no empty sums");
     dnnl_memory_t memories[2] = {0};
