@@ -50,8 +50,8 @@ typedef enum mode {
     MODES
 } mode;
 
-/* What tiles do with their sums: store them with at most a bias and a clamp, keep them for the next
- * stretch, or take the longer way of any other simple epilogue and of a ragged edge. */
+/* What tiles do with their sums: store them with at most a bias, a residual and a clamp, keep them
+ * for the next stretch, or take the longer way of other simple epilogues and of a ragged edge. */
 typedef enum ending { END_CLAMPED, END_KEEP, END_OTHER } ending;
 
 /* Rows of tiles of one size, each over the same panels: all that they need of a block, flat. */
@@ -65,10 +65,10 @@ typedef struct tiles {
     ending ending;
     bool resume, has_high;
     float low, high;
-    ops_dtype dtype; /* of the bias and y */
-    const void *bias;
+    ops_dtype dtype; /* of the bias, the residual and y */
+    const void *bias, *residual;
     void *y;
-    const int64_t *y_at;
+    const int64_t *y_at, *residual_at;
     tile_ending *other; /* out of line: among its branches, sums would spill in the main loop */
 
     /* The first strips each prefetch a share of the next B, one request for every two steps. */
@@ -157,6 +157,15 @@ SIMD_INLINE void store_clamped(ops_dtype dtype, int rows, int vectors, tile_sums
                     if (r < rows)
                         sums[r][v] = vf_add(sums[r][v], bias);
             }
+    if (t->residual) {
+        const void *residual = float_at(dtype, t->residual, col);
+        const int64_t *residual_at = t->residual_at + row;
+        OPAQUE(residual), OPAQUE(residual_at);
+        EACH_SUM (r, v)
+            sums[r][v] =
+                vf_add(sums[r][v],
+                       vf_load_as(dtype, float_at(dtype, residual, residual_at[r] + v * LANES)));
+    }
     if (t->has_high)
         EACH_SUM (r, v)
             sums[r][v] = vf_min(vf_set(t->high), sums[r][v]);
@@ -288,8 +297,7 @@ static void (*const kernels[5][MAX_TILE_ROWS + 1][MODES])(const tiles *,
 
 static void choose_ending(const output_block *out, int vectors, bool ragged, tiles *t) {
     t->ending = out ? END_OTHER : END_KEEP, t->other = SIMD_NAME(output_kernels).end_tile[vectors];
-    if (!out || ragged || out->residual.data ||
-        (out->bias.data && (!out->bias.col || out->bias.dtype != out->y.dtype)))
+    if (!out || ragged || (out->bias.data && (!out->bias.col || out->bias.dtype != out->y.dtype)))
         return;
     const epilogue *e = out->epilogue;
     if (e->alpha == 1 && e->beta == 0) {
@@ -297,6 +305,7 @@ static void choose_ending(const output_block *out, int vectors, bool ragged, til
         t->bias = out->bias.data, t->low = e->act.low, t->high = e->act.high;
         t->has_high = e->act.kind == OPS_ACT_CLAMP;
         t->y = out->y.data, t->y_at = out->y.at;
+        t->residual = out->residual.data, t->residual_at = out->residual.at;
     }
 }
 
