@@ -1,6 +1,9 @@
 #include "runner.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
 
 typedef struct team {
     void (*work)(void *state, int worker);
@@ -21,6 +24,22 @@ static void parallel_for(void *state, int workers, void (*work)(void *, int), vo
         ort->KernelContext_ParallelFor(r->kernel, run_worker, (size_t)workers, 0, &t));
 }
 
+/* Every run streams all the packed weights past the TLB, so large blocks ask for huge pages. */
+static void *allocate_pages(void *state, size_t bytes, size_t alignment) {
+    (void)state;
+    void *memory;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : alignment, bytes))
+        return NULL;
+    if (bytes >= HUGE_PAGE)
+        madvise(memory, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void release_pages(void *state, void *memory) {
+    (void)state;
+    free(memory);
+}
+
 void take_runner(session *s, const OrtKernelContext *kernel, runner **taken) {
     pthread_mutex_lock(&s->lock);
     runner *r = s->idle;
@@ -33,6 +52,7 @@ void take_runner(session *s, const OrtKernelContext *kernel, runner **taken) {
     *taken = r;
     if (!r->context) {
         ops_context_options options = ops_context_defaults();
+        options.allocator = (ops_allocator){allocate_pages, release_pages};
         options.threads = s->chosen.threads;
         options.parallel_for = parallel_for, options.pool = r;
         check_ops(NULL, ops_context_create(&options, &r->context));
@@ -59,8 +79,8 @@ void free_runners(session *s) {
 char *arena_of(runner *r, int64_t bytes) {
     if (!r->arena || r->arena_bytes < bytes) {
         free(r->arena);
-        r->arena = NULL;
-        r->arena = allocate((size_t)bytes);
+        r->arena = allocate_pages(NULL, (size_t)bytes, ALIGNMENT);
+        REQUIRE(r->arena, "out of memory for an arena of %" PRId64 " bytes", bytes);
         r->arena_bytes = bytes;
     }
     return r->arena;
