@@ -1,4 +1,5 @@
 /* oneDNN 3 as a peer. With the argument "blocked", images are in its own layout. */
+#include "backends/onednn/gradients.h"
 #include "backends/onednn/onednn.h"
 #include "backends/onednn/tensor.h"
 
@@ -43,6 +44,13 @@ static dnnl_status_t adapt(job *j) {
     case OPS_KIND_GROUPNORM: return prepare_groupnorm(j);
     case OPS_KIND_LAYERNORM: return prepare_layernorm(j);
     case OPS_KIND_RMSNORM: return prepare_rmsnorm(j);
+    case OPS_KIND_POOL_BACKWARD: return prepare_pool_backward(j);
+    case OPS_KIND_ACT_BACKWARD: return prepare_act_backward(j);
+    case OPS_KIND_SOFTMAX_BACKWARD: return prepare_softmax_backward(j);
+    case OPS_KIND_BATCHNORM_BACKWARD: return prepare_batchnorm_backward(j);
+    case OPS_KIND_GROUPNORM_BACKWARD: return prepare_groupnorm_backward(j);
+    case OPS_KIND_LAYERNORM_BACKWARD: return prepare_layernorm_backward(j);
+    case OPS_KIND_RMSNORM_BACKWARD: return prepare_rmsnorm_backward(j);
     case OPS_KIND_ATTENTION: return prepare_attention(j);
     case OPS_KIND_ATTENTION_BACKWARD: return prepare_attention_backward(j);
     case OPS_KIND_COPY: return prepare_copy(j);
