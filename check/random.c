@@ -23,6 +23,11 @@
     "{| act=" FUSED "}} packed={0|1}"
 #define CONV_GRADIENT \
     " dir={bwd_data{||| packed=1}|bwd_weights{| bias=1{|||| weights=0}}}{|| accumulate=1}"
+#define INT8(x, w, extent) \
+    " dtype={u8|u8|s8}{||||| weights=u8}{| " x "_zero_point=" extent "}{||||| " w "_zero_point=1} packed={0|1}" \
+    "{ output=s32{|| bias=1}|{| " x "_scale=" extent "} scale=1{| bias=1{| bias.dtype=f32}}{| act=" FUSED "}" \
+    "{|| output={f16|bf16}| residual=1| output={u8|s8} y_scale=1{| y_zero_point=1}" \
+    "| output={u8|s8} y_scale=1 y_zero_point=1{| residual=1 residual_scale=1 residual_zero_point=1}}}"
 #define IMAGE "{{1..30}x{1..30}|{1..30}x{1..30}|{1..30}x{1..30}|{1..100}|{1..7}x{1..8}x{1..9}}"
 #define WINDOW \
     " kernel={1|3|3|{1..7}|{1..5}x{1..5}}{|| stride={2|{1..3}|{1..3}x{1..3}}}" \
@@ -39,15 +44,19 @@
     " mode={nearest|linear}{| coordinates={half_pixel|asymmetric|align_corners|" \
     "pytorch_half_pixel|half_pixel_symmetric} rounding={floor|ceil|half_down|half_up}}" LAYOUT
 
+/* Those of one operator stand together. */
 static const struct {
     int weight;
     const char *pattern;
 } families[] = {
     {8, "gemm m={1..150} n={1..150} k={{1..64}|{1..600}|{8..512..8}|{1..9000}}{||| batch={2..5}}"
         " ta={0|1} tb={0|1}" EPILOGUE TYPE MATH},
+    {2, "gemm m={1..60} n={1..150} k={{1..64}|{1..600}|{1..5000}}{||| batch={2..3}} ta={0|0|1} tb={0|1}"
+        INT8("a", "b", "{1|1|row}")},
     {11, "conv n={1..3} " CHANNELS " in=" IMAGE WINDOW
         "{||||| transposed=1{| output_pad=1}}" LAYOUT
          "{" EPILOGUE "|" EPILOGUE "|" CONV_GRADIENT "}" TYPE MATH},
+    {2, "conv n={1..2} " CHANNELS " in=" IMAGE WINDOW "{||||| transposed=1}" LAYOUT INT8("x", "w", "1")},
     {3, "pool mode={max{| indices=1{|| indexing={tensor|column_major}}}|avg count_pad={0|1}}"
         " n={1..3} c={1..70} in=" IMAGE "{" WINDOW "|" WINDOW " ceil=1| out={1..7}}" LAYOUT TYPE},
     {3, "act fn={" FUSED "|{prelu|elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt}} shape=" SHAPE
@@ -100,7 +109,9 @@ bool check_chosen(const options *o) {
         for (int i = 0; i < LENGTH(families); i++) {
             const char *pattern = families[i].pattern;
             known |= starts_with_word(pattern, name, strcspn(name, ","));
-            APPEND(all, "%s%.*s", i ? ", " : "", (int)strcspn(pattern, " "), pattern);
+            if (i == 0 ||
+                !starts_with_word(families[i - 1].pattern, pattern, strcspn(pattern, " ")))
+                APPEND(all, "%s%.*s", i ? ", " : "", (int)strcspn(pattern, " "), pattern);
         }
         if (!known)
             return FAILED("--only (%.*s) must name some of %s", (int)strcspn(name, ","), name, all);

@@ -38,6 +38,11 @@ static const struct {
     {"Llama", "attention dir=bwd heads=2 kv_heads=1 seq=70 dim=128 causal=1" TYPES},
     {"Llama", "{rmsnorm shape=16x4096|rotary heads=8 seq=64 dim=128|gather shape=1000x256 indices=64|"
               "reduce fn={argmax|sum} shape=4x32000|softmax shape=2x32000}" TYPES},
+    {"int8", "conv {c=3 k=32 in=30x30 kernel=7 stride=2 pad=3|c=64 k=64 in=14x14 kernel={1|3 pad=1}|"
+             "c=72 k=72 groups=72 in=14x14 kernel=3 pad=1} dtype={u8|s8} x_zero_point=1"
+             " {output=s32|x_scale=1 scale=1 bias=1 act=relu output=u8 y_scale=1 y_zero_point=1}"},
+    {"int8", "gemm m={1|7|50} n={17|65} k={3|768} dtype={u8|s8} packed=1"
+             " {output=s32|a_scale=row a_zero_point=row scale=1 bias=1 bias.dtype=f32}"},
     {"a million outputs", "gemm m=1024 n=1024 k=8"},
     {"a long sum", "gemm m=16 n=16 k=65536" TYPES},
     {"TF32", "{gemm m=65 n=128 k=1024|conv c=32 k=32 in=14x14 kernel=3} math=tf32"},
