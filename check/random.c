@@ -40,6 +40,7 @@
 #define IN_PLACE "{||| x.inplace=1}"
 #define NORM "{||| scale=0}{|| residual=1}{|| saved=1}" IN_PLACE TYPE
 #define ANY_TYPE "{f32|f16|bf16|s8|u8|s32|s64|bool}"
+#define QUANTIZING "{| per={axis|row}| group_size={1..40}}{| axis={0..2}} zero_point={0|1}"
 #define SAMPLING \
     " mode={nearest|linear}{| coordinates={half_pixel|asymmetric|align_corners|" \
     "pytorch_half_pixel|half_pixel_symmetric} rounding={floor|ceil|half_down|half_up}}" LAYOUT
@@ -53,6 +54,8 @@ static const struct {
         " ta={0|1} tb={0|1}" EPILOGUE TYPE MATH},
     {2, "gemm m={1..60} n={1..150} k={{1..64}|{1..600}|{1..5000}}{||| batch={2..3}} ta={0|0|1} tb={0|1}"
         INT8("a", "b", "{1|1|row}")},
+    {2, "gemm m={{1..4}|{1..40}} n={1..150} k={{1..300}|{32..640..32}} tb={0|1} weights={s4|u4|s8|u8}"
+        "{| group_size={32|64|128|{1..70}}}{| b_zero_point=1}" EPILOGUE TYPE MATH},
     {11, "conv n={1..3} " CHANNELS " in=" IMAGE WINDOW
         "{||||| transposed=1{| output_pad=1}}" LAYOUT
          "{" EPILOGUE "|" EPILOGUE "|" CONV_GRADIENT "}" TYPE MATH},
@@ -85,6 +88,8 @@ static const struct {
         "{| b.shape=@| a.shape=1| a.inplace=1}" TYPE},
     {1, "reduce fn={sum|mean|min|max|argmin|argmax} shape=" SHAPE " axes={-1|0|1|0x2|2x3}" TYPE},
     {1, "resize n={1..2} c={1..40} in=" IMAGE " out={{1..40}|{1..40}x{1..40}}" SAMPLING TYPE},
+    {1, "quantize shape=" SHAPE " output={s8|u8|s4|u4|e4m3}" QUANTIZING " dynamic={0|1}" TYPE},
+    {1, "dequantize shape=" SHAPE " dtype={s8|u8|s4|u4|e4m3|s32} output={f32|f16|bf16}" QUANTIZING},
     {1, "preprocess c={1..4} in={1..60}x{1..60} out={1..40}x{1..40}{| mean0=0.485 deviation0=0.229}"
         SAMPLING TYPE},
 };

@@ -38,6 +38,9 @@ static const struct {
     {"Llama", "attention dir=bwd heads=2 kv_heads=1 seq=70 dim=128 causal=1" TYPES},
     {"Llama", "{rmsnorm shape=16x4096|rotary heads=8 seq=64 dim=128|gather shape=1000x256 indices=64|"
               "reduce fn={argmax|sum} shape=4x32000|softmax shape=2x32000}" TYPES},
+    {"Llama", "gemm m={1|16|40} n=256 k=1024 tb=1 packed=1 weights={s4|u4 b_zero_point=1|s8}"
+              " group_size=128 dtype={f32|bf16}"},
+    {"Llama", "quantize shape=16x4096 {per=row|group_size=32 output=s4} dynamic=1"},
     {"int8", "conv {c=3 k=32 in=30x30 kernel=7 stride=2 pad=3|c=64 k=64 in=14x14 kernel={1|3 pad=1}|"
              "c=72 k=72 groups=72 in=14x14 kernel=3 pad=1} dtype={u8|s8} x_zero_point=1"
              " {output=s32|x_scale=1 scale=1 bias=1 act=relu output=u8 y_scale=1 y_zero_point=1}"},
@@ -62,6 +65,8 @@ static const struct {
                       "elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt} shape=3x1365" TYPES},
     {"each function", "gemm m=9 n=35 k=20 bias=1 act={clamp|leaky_relu|sigmoid|tanh|silu|hard_swish|"
                       "gelu|gelu_tanh}"},
+    {"each function", "{quantize output|dequantize dtype}={s8|u8|s4|u4|e4m3} shape=3x171"
+                      " per={tensor|axis} zero_point=1"},
     {"empty", "{gemm m={0|3} n=5 k=0|gemm m=3 n=0 k=2|conv n=0 c=3 k=5 in=4x4 kernel=3|"
               "pool mode=max n=0 c=3 in=4x4 kernel=2|{softmax|act fn=relu|layernorm} shape=0x5}"},
     {"a batch of 65536", "{gemm batch=65536 m=1 n=2 k=2|conv n=65536 c=1 k=2 in=2 kernel=2|"
