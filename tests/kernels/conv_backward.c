@@ -58,6 +58,14 @@ TEST(the_forward_kernels_for_narrow_groups_serve_the_data_gradient) {
     assert_true(solver_has_run(testing_cuda() ? "conv.cuda_grouped" : "conv.grouped"));
 }
 
+TEST(depthwise_weight_gradients_in_whole_vectors) {
+    for (int trial = 0; trial < 24; trial++) {
+        int channels = 8 * random_between(1, 18);
+        check_exact_case("conv dir=bwd_weights c=%d k=%d groups=%d %s bias=1 dtype=%s", channels,
+                         channels, channels, random_geometry(), random_type());
+    }
+}
+
 TEST(winograd_serves_both_gradients) {
     if (testing_cuda())
         skip();

@@ -41,7 +41,12 @@ static ops_status analyze(const void *untyped, void *problem) {
     if (ops_tensor_elements(args->dx) == 0)
         return OPS_OK;
     conv = data_gradient_as_conv(args);
-    return conv_op.analyze(&conv, problem);
+    TRY(conv_op.analyze(&conv, problem));
+    /* With one tap the directions differ only in w's strides, and more solvers take a plain one. */
+    conv_problem *p = problem;
+    p->transposed &= !is_pointwise(&p->axis[DEPTH]) || !is_pointwise(&p->axis[HEIGHT]) ||
+                     !is_pointwise(&p->axis[WIDTH]);
+    return OPS_OK;
 }
 
 static void defaults(void *args) {

@@ -6,7 +6,9 @@
 
 enum {
     MOST_PAIRS = 4,
-    BLOCK_GROUPS = 64,  /* a few rows of such pixels stay in L1, and the slot fits the stack */
+    /* Whole pixels stream best, but the slot should fit the stack with the copies. */
+    BLOCK_GROUPS = 256,
+    COPIED_GROUPS = 64,
     LINE_PIXELS = 56,   /* read at once */
     MOST_SPAN = 128,    /* pixels of the windowed factor that are read at once for several taps */
     STRETCH_LINES = 32, /* that are summed from zero */
@@ -22,13 +24,19 @@ typedef struct worker {
     const float **plain_rows, **windowed_rows;
 } worker;
 
+static bool needs_copies(const weights_problem *p) {
+    return p->plain.channels * p->windowed.channels > 1 || !reads_in_place(p, &p->plain) ||
+           !reads_in_place(p, &p->windowed);
+}
+
 static void carve_slot(worker *w, carver *c, const weights_problem *p, int64_t parts) {
     w->stride = round_up(split_evenly(p->groups, MAX_LANES, parts, 0).count, MAX_LANES);
     w->sums = CARVE(c, float, p->taps * w->stride);
     w->totals = CARVE(c, float, p->taps * w->stride);
     w->zeros = CARVE(c, float, w->stride);
-    w->plain_room = CARVE(c, float, LINE_PIXELS * w->stride);
-    w->windowed_room = CARVE(c, float, MOST_SPAN * w->stride);
+    int64_t copied = needs_copies(p) ? w->stride : 0;
+    w->plain_room = CARVE(c, float, LINE_PIXELS *copied);
+    w->windowed_room = CARVE(c, float, MOST_SPAN *copied);
     w->plain_rows = CARVE(c, const float *, LINE_PIXELS);
     w->windowed_rows = CARVE(c, const float *, MOST_SPAN);
 }
@@ -40,7 +48,7 @@ int64_t lanes_slot_bytes(const weights_problem *p, int64_t parts) {
 }
 
 int64_t lanes_parts(const weights_problem *p) {
-    return ceil_div(p->groups, BLOCK_GROUPS);
+    return ceil_div(p->groups, needs_copies(p) ? COPIED_GROUPS : BLOCK_GROUPS);
 }
 
 /* Adds a line's products for one row of the filter, whose first tap is `tap`. */

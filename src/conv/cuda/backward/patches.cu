@@ -199,7 +199,7 @@ static void propose(const machine *m, const weights_job *job, job_offers *to) {
 }
 
 static double seconds(const machine *m, const weights_job *job, const job_tiling *t) {
-    constexpr double START_SECONDS = 5e-6, LOAD_CYCLES = 2500, FRAGMENT_CYCLES = 50;
+    constexpr double START_SECONDS = 5e-6, LOAD_CYCLES = 4500, FRAGMENT_CYCLES = 50;
     double crowd = (double)ceil_div(t->blocks * job->splits, m->processors);
     double step = LOAD_CYCLES * ceil(crowd / BLOCKS_PER_PROCESSOR) +
                   crowd * FRAGMENT_CYCLES * grid_of(job).fragments;

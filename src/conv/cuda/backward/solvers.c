@@ -74,10 +74,22 @@ static weights_job job_of_bias(const weights_problem *p) {
     return job;
 }
 
-static weights_job requested_job(const request *r) {
-    weights_job job = job_of_weights(r->problem);
+static weights_job as_requested(const request *r, weights_job job) {
     for (int i = 0; i < FACTORS; i++)
         job.aligned[i] = r->alignment[job.factor[i].operand] >= ACCESS_BYTES;
+    return job;
+}
+
+static weights_job requested_job(const request *r) {
+    return as_requested(r, job_of_weights(r->problem));
+}
+
+static weights_job as_launched(const launch *l, weights_job job) {
+    for (int i = 0; i < FACTORS; i++) {
+        job.data[i] = l->data[job.factor[i].operand];
+        job.aligned[i] = (uintptr_t)job.data[i] % ACCESS_BYTES == 0;
+    }
+    job.to.data = l->data[job.of_bias ? WEIGHTS_DBIAS : WEIGHTS_DW];
     return job;
 }
 
@@ -151,7 +163,7 @@ static config bias_cost(const request *r) {
     const weights_problem *p = r->problem;
     if (!p->dtype[WEIGHTS_DBIAS] || p->dy.channels == 0)
         return (config){0};
-    weights_job bias = job_of_bias(p);
+    weights_job bias = as_requested(r, job_of_bias(p));
     int64_t limit = r->workspace_limit < MAX_EXTENT ? (int64_t)r->workspace_limit : MAX_EXTENT;
     int64_t splits = bias_splits(r->machine, &bias, limit - 2 * DEVICE_ALIGNMENT);
     return (config){.seconds = NEXT_KERNEL_SECONDS + job_memory_seconds(r->machine, &bias),
@@ -252,11 +264,6 @@ static ops_status make_copies(const launch *l, weights_job *job, char **workspac
 
 static ops_status run_job(const job_engine *engine, const launch *l, weights_job whole,
                           const int64_t *knob) {
-    for (int i = 0; i < FACTORS; i++) {
-        whole.data[i] = l->data[whole.factor[i].operand];
-        whole.aligned[i] = (uintptr_t)whole.data[i] % ACCESS_BYTES == 0;
-    }
-    whole.to.data = l->data[whole.of_bias ? WEIGHTS_DBIAS : WEIGHTS_DW];
     weights_job job = whole;
     char *workspace = l->shared;
     if (knob[JOB_KNOB_COPIES])
@@ -271,13 +278,12 @@ static ops_status run_job(const job_engine *engine, const launch *l, weights_job
 static ops_status run_engine(const job_engine *engine, const launch *l) {
     const weights_problem *p = l->problem;
     if (p->dw_elements)
-        TRY(run_job(engine, l, job_of_weights(p), l->config->knob));
+        TRY(run_job(engine, l, as_launched(l, job_of_weights(p)), l->config->knob));
     if (!p->dtype[WEIGHTS_DBIAS] || p->dy.channels == 0)
         return OPS_OK;
-    weights_job bias = job_of_bias(p);
-    int64_t knob[MAX_KNOBS] = {
-        narrow_tiling(l->machine, &bias).knob[0], [JOB_KNOB_SPLITS] = bias_splits(
-                                                      l->machine, &bias, l->config->shared_bytes)};
+    weights_job bias = as_launched(l, job_of_bias(p));
+    int64_t knob[MAX_KNOBS] = {[JOB_KNOB_SPLITS] =
+                                   bias_splits(l->machine, &bias, l->config->shared_bytes)};
     return run_job(&narrow_job_engine, l, bias, knob);
 }
 

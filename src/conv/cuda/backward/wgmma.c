@@ -163,7 +163,7 @@ static void propose(const machine *m, const weights_job *job, job_offers *to) {
 #define PRODUCT_CYCLES 120     /* of two panels */
 #define SHARED_PANEL_CYCLES 40 /* to write or read one in shared memory */
 #define LOAD_CYCLES 150        /* to bring one from L2... */
-#define RAGGED_FACTOR 2.0      /* ...and if its rows are not whole cache lines */
+#define RAGGED_FACTOR 1.7      /* ...and if its rows are not whole cache lines */
 #define STORE_CYCLES 1300      /* for the sums of two panels */
 #define OVERLAP_NORM 3.0       /* how well memory and arithmetic overlap: 1 not at all */
 #define START_SECONDS 2e-6
