@@ -142,6 +142,12 @@ bool set_suits(const ops_case *c, data_set set) {
     case OPS_KIND_LAYERNORM:
     case OPS_KIND_GROUPNORM:
     case OPS_KIND_ATTENTION:
+    case OPS_KIND_POOL_BACKWARD:
+    case OPS_KIND_SOFTMAX_BACKWARD:
+    case OPS_KIND_BATCHNORM_BACKWARD:
+    case OPS_KIND_GROUPNORM_BACKWARD:
+    case OPS_KIND_LAYERNORM_BACKWARD:
+    case OPS_KIND_RMSNORM_BACKWARD:
     case OPS_KIND_ATTENTION_BACKWARD: return set != SET_INTEGERS;
     default: return true;
     }

@@ -39,6 +39,9 @@
 #define PLANES "x{{1..20}x{1..20}|{2..300}|{1..5}x{1..5}x{1..5}}"
 #define IN_PLACE "{||| x.inplace=1}"
 #define NORM "{||| scale=0}{|| residual=1}{|| saved=1}" IN_PLACE TYPE
+#define ACCUMULATE "{||| accumulate=1}"
+#define NORM_GRADIENTS "{||| scale=0}{|| residual=1}{||||| dx=0| dparams=0}" ACCUMULATE TYPE
+#define SMALL_SHAPE "{{1..3000}|{1..20}x{1..300}|{1..5}x{1..30}x{1..33}|{1..3}x{1..20}x{1..9}x{1..9}}"
 #define ANY_TYPE "{f32|f16|bf16|s8|u8|s32|s64|bool}"
 #define QUANTIZING "{| per={axis|row}| group_size={1..40}}{| axis={0..2}} zero_point={0|1}"
 #define SAMPLING \
@@ -62,6 +65,20 @@ static const struct {
     {2, "conv n={1..2} " CHANNELS " in=" IMAGE WINDOW "{||||| transposed=1}" LAYOUT INT8("x", "w", "1")},
     {3, "pool mode={max{| indices=1{|| indexing={tensor|column_major}}}|avg count_pad={0|1}}"
         " n={1..3} c={1..70} in=" IMAGE "{" WINDOW "|" WINDOW " ceil=1| out={1..7}}" LAYOUT TYPE},
+    {1, "pool mode={max{|| indices=1}|avg count_pad={0|1}} zero_point={0|1} n={1..2} c={1..70} in=" IMAGE
+        "{" WINDOW "| out={1..7}}" LAYOUT " dtype={u8|s8}"},
+    {1, "pool dir=bwd mode={max{|| indices=1}|avg count_pad={0|1}} n={1..2} c={1..20} in=" IMAGE
+        "{ kernel={2|3|{1..3}x{1..3}} stride={1..3} pad={0|1} ceil={0|1}{||| dilation=2}| out={1..4}}"
+        LAYOUT ACCUMULATE TYPE},
+    {1, "act dir=bwd fn={" FUSED "|{prelu|elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt}}{|| from=y} shape="
+        SMALL_SHAPE "{||| dy.inplace=1}" ACCUMULATE TYPE MATH},
+    {1, "softmax dir=bwd shape=" SMALL_SHAPE "{| axis={0..2}} log={0|1}" ACCUMULATE TYPE},
+    {1, "batchnorm dir=bwd mode={infer|train|train} shape={1..3}x{1..24}" PLANES "{|| act=" FUSED "}" LAYOUT
+        NORM_GRADIENTS},
+    {1, "groupnorm dir=bwd shape={1..2}x{4..24..4}" PLANES " groups={0|1|2|4}{|| act=" FUSED "}" LAYOUT
+        NORM_GRADIENTS},
+    {1, "layernorm dir=bwd shape=" SMALL_SHAPE "{||| axis={0..2}}{||| shift=0}{||| sum=1}" NORM_GRADIENTS},
+    {1, "rmsnorm dir=bwd shape=" SMALL_SHAPE "{||| axis={0..2}}{||| sum=1}" NORM_GRADIENTS},
     {3, "act fn={" FUSED "|{prelu|elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt}} shape=" SHAPE
         IN_PLACE TYPE MATH},
     {2, "softmax shape=" SHAPE "{| axis={0..2}} log={0|1}" IN_PLACE TYPE MATH},

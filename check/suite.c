@@ -46,6 +46,14 @@ static const struct {
              " {output=s32|x_scale=1 scale=1 bias=1 act=relu output=u8 y_scale=1 y_zero_point=1}"},
     {"int8", "gemm m={1|7|50} n={17|65} k={3|768} dtype={u8|s8} packed=1"
              " {output=s32|a_scale=row a_zero_point=row scale=1 bias=1 bias.dtype=f32}"},
+    {"training", "pool dir=bwd c={16 in=28x28 mode=max kernel=3 stride=2 pad=1|256 in=7x7 mode=avg out=1}"
+                 LAYOUTS " dtype={f32|f16}"},
+    {"training", "{batchnorm mode=train{| act=relu}|groupnorm groups=8} dir=bwd shape=2x32x14x14" LAYOUTS
+                 " dtype={f32|bf16}"},
+    {"training", "{layernorm|rmsnorm|softmax|softmax log=1} dir=bwd shape=17x768" TYPES},
+    {"training", "act dir=bwd fn={relu|clamp|leaky_relu|sigmoid|tanh|silu|hard_swish|gelu|gelu_tanh|prelu|"
+                 "elu|hard_sigmoid|softplus|mish|erf|exp|log|sqrt} shape=3x341"},
+    {"int8 pooling", "pool mode={max|avg{| zero_point=1}} c=48 in=14x14 kernel=3 stride=2 pad=1 dtype={u8|s8}"},
     {"a million outputs", "gemm m=1024 n=1024 k=8"},
     {"a long sum", "gemm m=16 n=16 k=65536" TYPES},
     {"TF32", "{gemm m=65 n=128 k=1024|conv c=32 k=32 in=14x14 kernel=3} math=tf32"},
