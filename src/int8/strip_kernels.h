@@ -205,7 +205,7 @@ SIMD_INLINE bool is_interior(const int8_input *x, int64_t row) {
     bool inside = is_inside(&x->axis[DEPTH], row, 0);
     UNROLLED_FOR (i, 2) {
         const input_axis *a = &x->axis[HEIGHT + i];
-        inside &= is_inside(a, row, 0) & is_inside(a, row, a->taps - 1);
+        inside = inside && is_inside(a, row, 0) && is_inside(a, row, a->taps - 1);
     }
     return inside;
 }

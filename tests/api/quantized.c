@@ -85,8 +85,7 @@ TEST(quantized_lines_are_canonical) {
         "a_scale=row a_zero_point=1 scale=1 bias=1 y_scale=1 y_zero_point=1 output=u8 dtype=u8",
         GEMM "tb=1 group_size=3 b_zero_point=1 weights=u4 dtype=bf16",
         GEMM "a_scale=1 y_scale=1 output=e4m3 dtype=e4m3",
-        "conv n=1 c=2 in=4 k=3 kernel=3 x_zero_point=1 w_zero_point=1 weights=u8 output=s32 "
-        "dtype=s8",
+        "conv n=1 c=2 in=4 k=3 kernel=3 x_zero_point=1 w_zero_point=1 weights=u8 dtype=s8",
     };
     for (int i = 0; i < LENGTH(lines); i++) {
         char line[OPS_LINE_SIZE];
