@@ -47,6 +47,16 @@ typedef struct gradient_factor {
     conv_axis axis[AXES]; /* where it meets the other factor's pixels */
 } gradient_factor;
 
+/* The strides of partial sums, which lie densely as [group][f][tap][c]. */
+static inline filter_strides partial_strides(const gradient_factor *plain,
+                                             const gradient_factor *windowed) {
+    filter_strides s = {0, windowed->channels, 1};
+    for (int axis = WIDTH; axis >= DEPTH; s.filter *= windowed->axis[axis--].taps)
+        s.axis[axis] = s.filter;
+    s.group = s.filter * plain->channels;
+    return s;
+}
+
 /* dw[group, f, c, tap] = the sum over the pixels of plain[pixel, f] * windowed[pixel @ tap, c]
  *
  * The plain factor is dy and the windowed one x, or for a transposed convolution the reverse. The

@@ -42,6 +42,7 @@ block_task start_sums(const sum_job *job, const block_shape *shape, int64_t task
                        knob[SUM_KNOB_ROW_PARTS]};
     int64_t at[COUNT_OF(parts)];
     unravel(task, COUNT_OF(parts), parts, at);
+    slot->memory = present(slot->memory);
     block_space s = carve_space(job->launch->machine, p, shape, knob, slot);
     for (int64_t i = 0; i < s.rows; i++)
         s.a_rows[i] = i / s.a.width * s.a.stride + i % s.a.width;

@@ -11,14 +11,6 @@ enum {
     ADDED_AT_ONCE = 512 /* sums */
 };
 
-filter_strides partial_strides(const weights_problem *p) {
-    filter_strides s = {.filter = p->windowed.channels, .channel = 1};
-    for (int axis = WIDTH; axis >= DEPTH; s.filter *= p->windowed.axis[axis--].taps)
-        s.axis[axis] = s.filter;
-    s.group = s.filter * p->plain.channels;
-    return s;
-}
-
 static sum_target gradient_target(const sum_job *job) {
     const weights_problem *p = job->problem;
     return (sum_target){job->launch->machine,
@@ -35,7 +27,7 @@ sum_target target_of(const sum_job *job, int64_t split) {
     if (job->splits == 1)
         return gradient_target(job);
     return (sum_target){job->launch->machine, float_view(partial_sums(job, split), 0),
-                        partial_strides(job->problem), false};
+                        partial_strides(&job->problem->plain, &job->problem->windowed), false};
 }
 
 int64_t tap_offset(const weights_problem *p, const filter_strides *strides, int64_t tap) {

@@ -28,9 +28,6 @@ typedef struct sum_job {
     int64_t splits;
 } sum_job;
 
-/* The strides of a split's partial sums. */
-filter_strides partial_strides(const weights_problem *p);
-
 /* Where a split's sums go: the gradient or the partial sums, with their strides. */
 typedef struct sum_target {
     const machine *machine;
@@ -60,8 +57,8 @@ int64_t next_splits(const request *r, int64_t tasks, int64_t previous);
 /* Offers `c`, which has its knobs and slot, with what the splits and the bias add. */
 void offer_sums(const request *r, offers *to, config c, int64_t tasks, double cycles_per_task);
 
-/* The lanes solver's task, and its slot, which also serve the bias. */
-void sum_in_lanes(const void *job, int64_t task, void *slot);
+/* The lanes solver's task on a sum_job, and its slot, which also serve the bias. */
+void sum_in_lanes(const void *state, int64_t task, void *slot);
 int64_t lanes_slot_bytes(const weights_problem *p, int64_t parts);
 int64_t lanes_parts(const weights_problem *p);
 

@@ -22,8 +22,8 @@ enum {
 struct job_offers {
     const request *request;
     const job_engine *engine;
-    const weights_job *job;
-    config base; /* what the copies and the bias cost */
+    weights_job job; /* as it is after the copies */
+    config base;     /* what the copies and the bias cost */
     offers *offers;
     config best; /* of a reproducible call, which gets only that one */
 };
@@ -93,15 +93,6 @@ static weights_job as_launched(const launch *l, weights_job job) {
     return job;
 }
 
-static filter_strides dense_sums(const weights_job *job) {
-    const gradient_factor *windowed = &job->factor[WINDOWED];
-    filter_strides s = {.filter = windowed->channels, .channel = 1};
-    for (int axis = WIDTH; axis >= DEPTH; s.filter *= windowed->axis[axis--].taps)
-        s.axis[axis] = s.filter;
-    s.group = s.filter * job->factor[PLAIN].channels;
-    return s;
-}
-
 /* Describes the channels-last copy of a factor, makes the job read that, and returns its bytes. */
 static int64_t plan_copy(weights_job *job, int which, aligning_copy *c) {
     gradient_factor *f = &job->factor[which];
@@ -138,7 +129,8 @@ static bool can_unfold(const weights_job *job) {
 static weights_job split_job(const weights_job *whole, int64_t splits, void *partial_sums) {
     weights_job job = *whole;
     job.splits = splits;
-    job.to = (destination){partial_sums, OPS_F32, false, dense_sums(whole),
+    job.to = (destination){partial_sums, OPS_F32, false,
+                           partial_strides(&whole->factor[PLAIN], &whole->factor[WINDOWED]),
                            round_up(job_sums(whole), SPLIT_ALIGNMENT)};
     return job;
 }
@@ -176,9 +168,9 @@ static void offer_split(job_offers *to, const job_tiling *t, int64_t splits) {
     memcpy(c.knob, t->knob, sizeof t->knob);
     c.knob[JOB_KNOB_SPLITS] = splits;
     c.tasks = t->blocks * splits;
-    weights_job job = *to->job;
+    weights_job job = to->job;
     if (splits > 1 || c.knob[JOB_KNOB_COPIES] & UNFOLDS) {
-        job = split_job(to->job, splits, NULL);
+        job = split_job(&to->job, splits, NULL);
         c.shared_bytes += partial_bytes(&job, splits);
         c.seconds +=
             NEXT_KERNEL_SECONDS + (double)partial_bytes(&job, splits) * SPLIT_SECONDS_PER_BYTE;
@@ -207,25 +199,25 @@ void offer_job_tiling(job_offers *to, const job_tiling *t) {
 
 static void propose_with(job_offers *to, int copies) {
     const job_engine *engine = to->engine;
-    weights_job job = requested_job(to->request);
-    to->job = &job;
+    weights_job *job = &to->job;
+    *job = requested_job(to->request);
     to->base = (config){.knob[JOB_KNOB_COPIES] = copies};
     for (int i = 0; i < FACTORS; i++) {
         bool unfolds = i == WINDOWED && copies & UNFOLDS, copied = copies >> i & 1;
-        bool fast = !engine->reads || job.pixels == 0 || engine->reads(&job, i);
+        bool fast = !engine->reads || job->pixels == 0 || engine->reads(job, i);
         if (copied ? fast : !fast && !unfolds && !engine->gathers)
             return;
         if (!copied && !unfolds)
             continue;
-        int64_t bytes = unfolds ? plan_unfolding(&job) : plan_copy(&job, i, &(aligning_copy){0});
-        if (!engine->reads(&job, i))
+        int64_t bytes = unfolds ? plan_unfolding(job) : plan_copy(job, i, &(aligning_copy){0});
+        if (!engine->reads(job, i))
             return;
         to->base.shared_bytes += bytes;
         to->base.seconds += NEXT_KERNEL_SECONDS + (double)bytes * COPY_SECONDS_PER_BYTE;
     }
-    if (engine->rounds_f32 && job.dtype == OPS_F32)
+    if (engine->rounds_f32 && job->dtype == OPS_F32)
         to->base.numerics.input_bits = TF32_BITS;
-    engine->propose(to->request->machine, &job, to);
+    engine->propose(to->request->machine, job, to);
 }
 
 static void propose_engine(const job_engine *engine, const request *r, offers *out) {
