@@ -165,7 +165,7 @@ static void refine_operand(const void *args, int operand, ops_operand *described
 
 static ops_status pick_solvers(const void *problem, ops_device where, const solver_list **list) {
     static const form_solvers lists[FORMS] = {
-        [FORM_INT8] = {.cpu = &conv_int8_cpu_solvers, .cuda = NULL},
+        [FORM_INT8] = {.cpu = &conv_int8_cpu_solvers, .cuda = IF_CUDA(&conv_cuda_int8_solvers)},
     };
     return pick_form_solvers(lists, &((const conv_problem *)problem)->epilogue, where, list);
 }

@@ -50,7 +50,7 @@ ops_status conv_output_size(const ops_conv_args *args, int axis, int64_t in, int
 
 extern const struct op_def conv_op;
 extern const solver_list conv_cpu_solvers, conv_cuda_solvers;
-extern const solver_list conv_int8_cpu_solvers;
+extern const solver_list conv_int8_cpu_solvers, conv_cuda_int8_solvers;
 extern const struct case_syntax conv_syntax;
 extern const struct reference conv_reference;
 

@@ -215,8 +215,8 @@ __global__ __launch_bounds__(WARPS *WARP) void slide(const __grid_constant__ nar
 const char *refuse(const request *r) {
     const conv_problem *p = (const conv_problem *)r->problem;
     const conv_axis &d = p->axis[DEPTH], &h = p->axis[HEIGHT], &w = p->axis[WIDTH];
-    if (p->channels != 1 || p->filters != 1 || p->transposed)
-        return "it needs one input and one output channel in a group, and no transposition";
+    if (p->channels != 1 || p->filters != 1 || spreads_pixels(p))
+        return "it needs one input and one output channel in a group, and no strided transposition";
     if (d.in != 1 || d.out != 1 || d.taps != 1 || d.pad != 0 || h.taps != w.taps ||
         (w.taps != 3 && w.taps != 5 && w.taps != 7))
         return "the filter must be 3x3, 5x5 or 7x7";

@@ -140,8 +140,9 @@ const char *refuse(const request *r) {
     const conv_problem *p = (const conv_problem *)r->problem;
     if (const char *refusal = refuse_narrow(r))
         return refusal;
-    if (p->channels != p->filters || SLAB % p->filters || p->transposed)
-        return "a group must have as many outputs as inputs, a power of two, and no transposition";
+    if (p->channels != p->filters || SLAB % p->filters || spreads_pixels(p))
+        return "a group must have as many outputs as inputs, a power of two, and no strided "
+               "transposition";
     if (p->epilogue.dtype[PRODUCT_X] == OPS_F32 || conv_taps(p) > MAX_TAPS)
         return "it needs f16 or bf16, and at most 49 taps";
     return refuse_chunks(r);

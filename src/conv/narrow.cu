@@ -101,8 +101,11 @@ __global__ void pack_weights(const conv_problem p, int64_t count, const Bits *w,
     take(p.filters, p.w.filter);
     take(p.groups, p.w.group);
     take(p.channels, p.w.channel);
-    UNROLLED_FOR (i, AXES)
-        take(p.axis[WIDTH - i].taps, p.w.axis[WIDTH - i]);
+    UNROLLED_FOR (i, AXES) {
+        int64_t taps = p.axis[WIDTH - i].taps, stride = p.w.axis[WIDTH - i];
+        offset += p.transposed ? (taps - 1) * stride : 0;
+        take(taps, p.transposed ? -stride : stride);
+    }
     packed[thread_position()] = w[offset];
 }
 

@@ -13,7 +13,7 @@ extern "C" {
 }
 
 struct narrow_job {
-    conv_problem p;
+    conv_problem p; /* with the padding of the plain convolution */
     device_epilogue e;
     const void *x, *w;
     int outputs; /* channels, over all groups */
@@ -21,7 +21,10 @@ struct narrow_job {
 };
 
 inline narrow_job bind_narrow_job(const launch *l) {
-    const conv_problem &p = *(const conv_problem *)l->problem;
+    conv_problem p = *(const conv_problem *)l->problem;
+    for (conv_axis &a : p.axis)
+        a.pad = p.transposed ? (a.taps - 1) * a.dilation - a.pad : a.pad;
+    p.transposed = spreads_pixels(&p);
     return {p,
             bind_epilogue(p.epilogue, l),
             l->data[PRODUCT_X],
@@ -46,7 +49,7 @@ DEVICE int source_of(const conv_axis &a, bool transposed, int out, int tap) {
     int stride = (int)a.stride, reach = tap * (int)a.dilation - (int)a.pad;
     int in = out * stride + reach;
     if (transposed)
-        in = (out - reach) % stride ? -1 : (out - reach) / stride;
+        in = (out + reach) % stride ? -1 : (out + reach) / stride;
     return is_below(in, (int)a.in) ? in : -1;
 }
 

@@ -132,6 +132,23 @@ DEVICE void tma_multicast(uint32_t to, const CUtensorMap &map, uint32_t barrier,
         : "memory");
 }
 
+/* Either of those, for data that is read once: a multicast if there are `blocks`. Other loads take
+ * no policy, since with evict_normal those of the same lines by many blocks are far slower. */
+DEVICE void tma_stream(uint32_t to, const CUtensorMap &map, uint32_t barrier, uint16_t blocks,
+                       int x, int y, int z) {
+#define STREAM(multicast, operands)                                                                \
+    asm volatile(TMA_LOAD("3d", "") multicast                                                      \
+                 ".L2::cache_hint [%0], [%1, {%3,%4,%5}], [%2], " operands ";" ::"r"(to),          \
+                 "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(blocks),                     \
+                 "l"(cache_policy(true))                                                           \
+                 : "memory")
+    if (blocks)
+        STREAM(".multicast::cluster", "%6, %7");
+    else
+        STREAM("", "%7");
+#undef STREAM
+}
+
 /* Where an im2col load starts: the first corner of a window, and the tap's offset from there. */
 struct window_tap {
     int channel, image;
@@ -211,6 +228,12 @@ template <int N>
 DEVICE void pin_registers(float (&sums)[N]) {
     UNROLLED_FOR (i, N)
         asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int N>
+DEVICE void pin_registers(int (&sums)[N]) {
+    UNROLLED_FOR (i, N)
+        asm volatile("" : "+r"(sums[i])::"memory");
 }
 
 #include "cuda/wgmma.cuh"

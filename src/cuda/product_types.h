@@ -2,7 +2,7 @@
 #ifndef OPS_CUDA_PRODUCT_TYPES_H
 #define OPS_CUDA_PRODUCT_TYPES_H
 
-#include "act/epilogue.h"
+#include "act/product_operands.h"
 
 /* Every operand is f32, f16 or bf16, and the two factors are alike. */
 static inline ops_status check_cuda_product_types(const epilogue_args *e, const ops_tensor *x,
@@ -19,6 +19,17 @@ static inline ops_status check_cuda_product_types(const epilogue_args *e, const 
     if (x->dtype != w->dtype)
         return UNSUPPORTED("the input (%s) and the weights (%s) must have one type on a GPU",
                            dtype_names[x->dtype], dtype_names[w->dtype]);
+    return OPS_OK;
+}
+
+/* An int8 or FP8 product takes all that analyze() does, but f64. */
+static inline ops_status check_cuda_quantized_types(const op_def *op, const void *args) {
+    ops_dtype types[QUANTIZED_OPERANDS];
+    list_product_types(op, args, types);
+    for (int i = 0; i < QUANTIZED_OPERANDS; i++)
+        if (types[i] == OPS_F64)
+            return UNSUPPORTED("the type of %s (f64) must be f32, f16 or bf16 on a GPU",
+                               op->operands[i].name);
     return OPS_OK;
 }
 

@@ -31,10 +31,12 @@ static ops_status prepare(const tma_tensor *t, encoding *e) {
     pthread_once(&once, find_encoders);
     if (!encode_tiled || !encode_im2col)
         return UNSUPPORTED("the CUDA driver lacks tensor maps");
-    e->type = t->dtype == OPS_F16    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
-              : t->dtype == OPS_BF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
-              : t->as_tf32           ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                     : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    e->type = t->dtype == OPS_F16           ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+              : t->dtype == OPS_BF16        ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+              : dtypes[t->dtype].bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+              : t->dtype == OPS_S32         ? CU_TENSOR_MAP_DATA_TYPE_INT32
+              : t->as_tf32                  ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                            : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
     for (int axis = 0; axis < t->rank; axis++) {
         e->shape[axis] = (cuuint64_t)t->shape[axis];
         e->byte_strides[axis] = t->shape[axis] == 1

@@ -22,18 +22,18 @@
     NAMES_96 ","                                                                                   \
              "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,"        \
              "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define SUMS_32 SUMS_16(0), SUMS_16(16)
-#define SUMS_64 SUMS_32, SUMS_16(32), SUMS_16(48)
-#define SUMS_96 SUMS_64, SUMS_16(64), SUMS_16(80)
-#define SUMS_128 SUMS_96, SUMS_16(96), SUMS_16(112)
+#define SUMS_4(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
+#define SUMS_16(as, i) SUMS_4(as, i), SUMS_4(as, i + 4), SUMS_4(as, i + 8), SUMS_4(as, i + 12)
+#define SUMS_32(as) SUMS_16(as, 0), SUMS_16(as, 16)
+#define SUMS_64(as) SUMS_32(as), SUMS_16(as, 32), SUMS_16(as, 48)
+#define SUMS_96(as) SUMS_64(as), SUMS_16(as, 64), SUMS_16(as, 80)
+#define SUMS_128(as) SUMS_96(as), SUMS_16(as, 96), SUMS_16(as, 112)
 
 #define WGMMA_AS(columns, depth, type, count, flag, factors, across, ...)                          \
     asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag ", 0;\n"                               \
                  "wgmma.mma_async.sync.aligned.m64n" #columns depth ".f32." type "." type          \
                  " {" NAMES_##count "}, " factors ", add, 1, 1" across "; }"                       \
-                 : SUMS_##count                                                                    \
+                 : SUMS_##count("+f")                                                              \
                  : "r"((int)add), __VA_ARGS__)
 
 #define WGMMA(columns, count, flag, factors, across, ...)                                          \
@@ -41,6 +41,8 @@
         WGMMA_AS(columns, "k16", "f16", count, flag, factors, across, __VA_ARGS__);                \
     else if constexpr (N == columns && std::is_same_v<T, bfloat>)                                  \
         WGMMA_AS(columns, "k16", "bf16", count, flag, factors, across, __VA_ARGS__);               \
+    else if constexpr (N == columns && std::is_same_v<T, e4m3>)                                    \
+        WGMMA_AS(columns, "k32", "e4m3", count, flag, factors, "", __VA_ARGS__);                   \
     else if constexpr (N == columns)                                                               \
     WGMMA_AS(columns, "k8", "tf32", count, flag, factors, "", __VA_ARGS__)
 
@@ -54,6 +56,30 @@ DEVICE void wgmma(float (&sums)[N / 2], uint64_t a, uint64_t b, bool add) {
     WGMMA(192, 96, "%96", "%97, %98", ", %99, %100", FACTORS);
     WGMMA(256, 128, "%128", "%129, %130", ", %131, %132", FACTORS);
 #undef FACTORS
+}
+
+#define WGMMA_INT8_AS(signs, types, columns, count, flag, operands)                                \
+    if constexpr (N == columns && SIGNS == (signs))                                                \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag ", 0;\n"                               \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32." types " {" NAMES_##count  \
+                 "}, " operands ", add; }"                                                         \
+                 : SUMS_##count("+r")                                                              \
+                 : "r"((int)add), "l"(a), "l"(b))
+
+#define WGMMA_INT8(...)                                                                            \
+    WGMMA_INT8_AS(0, "u8.u8", __VA_ARGS__);                                                        \
+    WGMMA_INT8_AS(A_SIGNED, "s8.u8", __VA_ARGS__);                                                 \
+    WGMMA_INT8_AS(B_SIGNED, "u8.s8", __VA_ARGS__);                                                 \
+    WGMMA_INT8_AS(A_SIGNED | B_SIGNED, "s8.s8", __VA_ARGS__)
+
+/* The same for int8, whose sums wrap. */
+template <int SIGNS, int N>
+DEVICE void wgmma(int (&sums)[N / 2], uint64_t a, uint64_t b, bool add) {
+    static_assert(N % 64 == 0 && N <= 256);
+    WGMMA_INT8(64, 32, "%32", "%33, %34");
+    WGMMA_INT8(128, 64, "%64", "%65, %66");
+    WGMMA_INT8(192, 96, "%96", "%97, %98");
+    WGMMA_INT8(256, 128, "%128", "%129, %130");
 }
 
 /* The first factor is in registers, as for mma(). */

@@ -156,12 +156,12 @@ static void refine_operand(const void *untyped, int operand, ops_operand *descri
 
 static ops_status pick_solvers(const void *problem, ops_device where, const solver_list **list) {
     static const form_solvers lists[FORMS] = {
-        [FORM_INT8] = {.cpu = &gemm_int8_cpu_solvers, .cuda = NULL},
+        [FORM_INT8] = {.cpu = &gemm_int8_cpu_solvers, .cuda = IF_CUDA(&gemm_cuda_int8_solvers)},
 
         [FORM_WEIGHT_ONLY] = {.cpu = &weight_only_cpu_solvers,
                               .cuda = IF_CUDA(&weight_only_cuda_solvers)},
 
-        [FORM_FP8] = {.cuda = NULL},
+        [FORM_FP8] = {.cuda = IF_CUDA(&gemm_cuda_fp8_solvers)},
     };
     epilogue e = ((const gemm_problem *)problem)->epilogue;
     /* A GPU's float solvers need factors of one type. */

@@ -40,7 +40,7 @@ static inline void gemm_batch_offsets(const gemm_problem *p, int64_t batch,
 
 extern const struct op_def gemm_op;
 extern const solver_list gemm_cpu_solvers, gemm_cuda_solvers;
-extern const solver_list gemm_int8_cpu_solvers;
+extern const solver_list gemm_int8_cpu_solvers, gemm_cuda_int8_solvers, gemm_cuda_fp8_solvers;
 extern const struct case_syntax gemm_syntax;
 extern const struct reference gemm_reference;
 

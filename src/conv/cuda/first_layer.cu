@@ -200,8 +200,8 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
     await_earlier_kernels();
     int64_t tile = blockIdx.x % workers;
     char *patch = memory + plan.patch_at;
-    uint2 bias[1];
-    load_column_bias(p, 0, col, bias);
+    column_terms<1> terms;
+    terms.load<T>(p, 0, col);
     load_patch(p, plan, locate_tile(plan, tile), patch);
     load_filters(p, plan, col, memory);
     row_writer writer = {memory + warp * FRAGMENT_BYTES};
@@ -214,7 +214,7 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR)
         float sums[STRIPS * FRAGMENT_VALUES] = {};
         multiply_patch<T>(p, plan, memory, patch, sums);
         patch_origin at = locate_tile(plan, tile);
-        finish_tile<T, GENERAL>(p, sums, bias, writer, [&](int strip) {
+        finish_tile<T, GENERAL>(p, sums, terms, writer, [&](int strip) {
             int64_t line = at.top + warp * STRIPS + strip;
             return place{0,
                          0,

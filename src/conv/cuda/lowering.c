@@ -16,7 +16,8 @@ static int64_t plan_packing(const conv_problem *c, aligning_copy *copy) {
         dtypes[c->epilogue.dtype[PRODUCT_W]].bytes,
         PACKED_RANK,
         {c->groups, c->filters, a[DEPTH].taps, a[HEIGHT].taps, a[WIDTH].taps, c->channels},
-        {w->group, w->filter, w->axis[DEPTH], w->axis[HEIGHT], w->axis[WIDTH], w->channel}};
+        {w->group, w->filter, w->axis[DEPTH], w->axis[HEIGHT], w->axis[WIDTH], w->channel},
+        .on_lines = true};
     return lay_out_copy(copy);
 }
 
@@ -136,6 +137,7 @@ static void lower(const void *problem, bool packed, int64_t index, gpu_product *
                                          .batch = {w.group}};
     p->operand[PRODUCT_SCALE] = channel_vector(c, c->scale_stride);
     p->operand[PRODUCT_BIAS] = channel_vector(c, c->bias_stride);
+    p->operand[PRODUCT_W_ZERO] = channel_vector(c, c->w_zero_stride);
     p->operand[PRODUCT_RESIDUAL] = image_matrix(c, &c->residual, c->filters);
     p->operand[PRODUCT_Y] = image_matrix(c, &c->y, c->filters);
 

@@ -6,6 +6,7 @@
 #include "gemm/cuda/engine.h"
 
 extern const gpu_lowering conv_lowering;
+extern const gpu_engine depthwise_int8_engine;
 extern const solver conv_cuda_first_layer;
 
 #endif

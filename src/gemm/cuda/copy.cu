@@ -87,6 +87,8 @@ ops_status run_aligning_copy(const launch *l, const aligning_copy *copy, const v
         c.by_tiles[axis] = tiles;
         g.blocks *= tiles;
     }
+    if (c.element_bytes == 1)
+        return launch_kernel(l, copy_tiles<uint8_t>, g, c, (const uint8_t *)from, (uint8_t *)to);
     if (c.element_bytes == 2)
         return launch_kernel(l, copy_tiles<uint16_t>, g, c, (const uint16_t *)from, (uint16_t *)to);
     return launch_kernel(l, copy_tiles<uint32_t>, g, c, (const uint32_t *)from, (uint32_t *)to);

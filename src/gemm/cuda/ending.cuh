@@ -4,7 +4,7 @@
 #ifndef OPS_GEMM_CUDA_ENDING_CUH
 #define OPS_GEMM_CUDA_ENDING_CUH
 
-#include "gemm/cuda/fragment.cuh"
+#include "gemm/cuda/quantized_ending.cuh"
 
 /* Rounding keeps order, so clamping may follow it, two values at a time. */
 template <typename T>
@@ -33,6 +33,19 @@ struct row_writer {
         store_staged_rows(p, at, buffer, start + at.row * stride,
                           [&](int row) { return row * stride; });
     }
+
+    /* Four lanes fill a sector, so elements of 32 bits need no shared memory. */
+    DEVICE void write(const device_product &p, const place &at, int64_t start, const fragment &v) {
+        const gpu_matrix &y = p.operand[PRODUCT_Y];
+        int row = lane_index() / 4, col = lane_index() % 4 * 2;
+        float *to = (float *)y.data + start + at.split * p.split_stride + (at.row + row) * y.row +
+                    at.col + col;
+        UNROLLED_FOR (h, 2)
+            UNROLLED_FOR (j, 8)
+                if (row + 8 * h < at.rows && col + 8 * j < at.cols)
+                    *(float2 *)(to + 8 * h * y.row + 8 * j) = {v[4 * j + 2 * h],
+                                                               v[4 * j + 2 * h + 1]};
+    }
 };
 
 /* Finishes the fragments in a warp's sums, which has ACROSS of them in each strip of 16 rows.
@@ -46,10 +59,7 @@ struct tile_ending {
     Writer &writer;
 
     DEVICE float2 bias_of(int f) const {
-        uint2 bits = biases[0];
-        UNROLLED_FOR (i, ACROSS)
-            bits = i == f % ACROSS ? biases[i] : bits;
-        return convert_column_bias(p, bits);
+        return convert_columns(p.epilogue.dtype[PRODUCT_BIAS], pick_columns(biases, f));
     }
 
     template <typename Y>
@@ -123,22 +133,34 @@ struct tile_ending {
         });
     }
 
-    /* Four lanes fill a sector, so f32 needs no shared memory. */
     DEVICE void in_f32(int64_t start) const {
-        const gpu_matrix &y = p.operand[PRODUCT_Y];
         const activation &act = p.epilogue.act;
-        int row = lane_index() / 4, col = lane_index() % 4 * 2;
         each_fragment_unrolled<float>([&](const place &at, fragment &v) {
             if (act.kind != OPS_ACT_NONE)
                 UNROLLED_FOR (i, FRAGMENT_VALUES)
                     v[i] = clamp_keeping_nan(v[i], act.low, act.high);
-            float *to = (float *)y.data + start + at.split * p.split_stride +
-                        (at.row + row) * y.row + at.col + col;
-            UNROLLED_FOR (h, 2)
-                UNROLLED_FOR (j, 8)
-                    if (row + 8 * h < at.rows && col + 8 * j < at.cols)
-                        *(float2 *)(to + 8 * h * y.row + 8 * j) = {v[4 * j + 2 * h],
-                                                                   v[4 * j + 2 * h + 1]};
+            writer.write(p, at, start, v);
+        });
+    }
+
+    /* Eight lanes fill a sector. */
+    DEVICE void transposed(int64_t start) const {
+        const gpu_matrix &y = p.operand[PRODUCT_Y], &bias = p.operand[PRODUCT_BIAS];
+        const activation &act = p.epilogue.act;
+        each_fragment_rolled([&](int, const place &at, fragment &v) {
+            UNROLLED_FOR (h, 2) {
+                int row = lane_index() / 4 + 8 * h;
+                if (row >= at.rows)
+                    continue;
+                float term = bias.data
+                                 ? load_float(p.epilogue.dtype[PRODUCT_BIAS], bias.data,
+                                              p.offset_of(PRODUCT_BIAS, at.batch, at.row + row, 0))
+                                 : -0.0F;
+                float *to = (float *)y.data + start + at.split * p.split_stride + at.row + row;
+                each_value(at, h, y.col, [&](int i, int64_t offset) {
+                    to[offset] = clamp_keeping_nan(__fadd_rn(v[i], term), act.low, act.high);
+                });
+            }
         });
     }
 
@@ -152,7 +174,7 @@ struct tile_ending {
     DEVICE void simple() const {
         int64_t start = p.batch_offset(PRODUCT_Y, locate(0).batch);
         if constexpr (sizeof(T) == 4)
-            in_f32(start);
+            p.ending == ENDING_F32 ? in_f32(start) : transposed(start);
         else if (p.ending == ENDING_CLAMPED)
             clamped(start);
         else if (p.ending == ENDING_F32)
@@ -165,14 +187,18 @@ struct tile_ending {
 /* GENERAL says whether p.ending is ENDING_GENERAL. A kernel with a loop over tiles has a copy of
  * that loop for each answer, or the general epilogue's registers would crowd both. */
 template <typename T, bool GENERAL, int VALUES, int ACROSS, typename Locate, typename Writer>
-DEVICE void finish_tile(const device_product &p, const float (&sums)[VALUES],
-                        const uint2 (&biases)[ACROSS], Writer &writer, Locate locate) {
-    tile_ending<T, VALUES / FRAGMENT_VALUES, ACROSS, Locate, Writer> ending = {p, sums, biases,
-                                                                               locate, writer};
-    if constexpr (GENERAL)
-        ending.general();
-    else
-        ending.simple();
+DEVICE void finish_tile(const device_product &p, const sum_type<T> (&sums)[VALUES],
+                        const column_terms<ACROSS> &terms, Writer &writer, Locate locate) {
+    if constexpr (sizeof(T) == 1) {
+        finish_quantized_tile(p, sums, terms, writer, locate);
+    } else {
+        tile_ending<T, VALUES / FRAGMENT_VALUES, ACROSS, Locate, Writer> ending = {
+            p, sums, terms.biases, locate, writer};
+        if constexpr (GENERAL)
+            ending.general();
+        else
+            ending.simple();
+    }
 }
 
 #endif

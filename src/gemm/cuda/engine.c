@@ -1,20 +1,25 @@
-/* The workspace holds the aligned copy of x, and then the partial sums. */
+/* The workspace holds the aligned copy of x, the sums for zero points, and the partial sums. */
 #include "gemm/cuda/engine.h"
+
+#include "gemm/cuda/empty_sum.h"
+#include "gemm/cuda/zero_points.h"
 
 #include <math.h>
 #include <string.h>
 
 enum {
     TF32_BITS = 11,
+    FP8_SUM_BITS = 13, /* 14 that are truncated */
     LEAST_SPLIT_STEPS = 2,
     MOST_SPLITS = 256,
+    LONG_ROW_BYTES = 8 * STEP_BYTES, /* padding it to whole lines costs little workspace */
     PARTIAL_COLUMNS = CHUNK_BYTES / sizeof(float)
 };
 
 /* A kernel that starts early adds less to a call than a whole launch. */
-#define EXTRA_KERNEL_SECONDS 1.1e-6
+#define EXTRA_KERNEL_SECONDS 0.982e-6
 /* Partial sums are written and read in L2. */
-#define PARTIAL_SECONDS_PER_BYTE 0.85e-12
+#define PARTIAL_SECONDS_PER_BYTE 0.567e-12
 
 struct tilings {
     const request *request;
@@ -28,6 +33,11 @@ static int64_t count_parts(const gpu_lowering *lowering, const void *problem) {
     return lowering->parts ? lowering->parts(problem) : 1;
 }
 
+/* The first part stands for all in the cost models, so it always goes to the engine. */
+static bool skips_engine(const gpu_product *p, int64_t part) {
+    return part > 0 && product_taps(p) == 0 && p->epilogue.form == FORM_FLOAT;
+}
+
 static void add_axis(aligning_copy *c, int64_t size, int64_t *stride, int64_t **strides) {
     strides[c->rank] = stride;
     c->shape[c->rank] = *stride ? size : 1;
@@ -39,6 +49,7 @@ static int64_t plan_x_copy(gpu_product *p, aligning_copy *c) {
     gpu_matrix *x = &p->operand[PRODUCT_X];
     int64_t *strides[OPS_MAX_RANK];
     *c = (aligning_copy){.element_bytes = element_bytes(p, PRODUCT_X)};
+    c->on_lines = !x->by_pixel && p->channels * c->element_bytes >= LONG_ROW_BYTES;
     if (x->by_pixel) {
         add_axis(c, p->images, &x->pixel[IMAGE_AXIS], strides);
         for (int axis = 0; axis < WINDOW_AXES; axis++)
@@ -62,11 +73,15 @@ static int64_t plan_x_copy(gpu_product *p, aligning_copy *c) {
 /* The product whose y is the partial sums of `whole`. */
 static gpu_product split_product(const gpu_product *whole, int64_t splits, void *partial_sums) {
     gpu_product p = *whole;
-    ops_dtype factors = whole->epilogue.dtype[PRODUCT_X];
-    p.epilogue = (epilogue){.dtype = {factors, factors, [PRODUCT_Y] = OPS_F32},
-                            .alpha = 1,
-                            .act = {.low = -INFINITY, .high = INFINITY}};
-    for (int i = PRODUCT_SCALE; i < PRODUCT_OPERANDS; i++)
+    const epilogue *e = &whole->epilogue;
+    p.epilogue = (epilogue){
+        .dtype = {e->dtype[PRODUCT_X],
+                  e->dtype[PRODUCT_W], [PRODUCT_Y] = e->form == FORM_INT8 ? OPS_S32 : OPS_F32},
+        .form = e->form,
+        .alpha = 1,
+        .act = {.low = -INFINITY, .high = INFINITY}};
+    p.sums = (zero_point_sums){0};
+    for (int i = PRODUCT_SCALE; i < QUANTIZED_OPERANDS; i++)
         p.operand[i] = (gpu_matrix){0};
     gpu_matrix *y = &p.operand[PRODUCT_Y];
     *y = (gpu_matrix){partial_sums, .row = round_up(p.n, PARTIAL_COLUMNS), .col = 1,
@@ -118,6 +133,11 @@ static void lower_request(const gpu_lowering *lowering, const request *r, bool p
     p->operand[PRODUCT_W].aligned |= packed || r->constant_weights;
 }
 
+bool reads_any_strides(const gpu_product *p, int operand) {
+    (void)p, (void)operand;
+    return true;
+}
+
 const char *refuse_true_f32(const request *r, const gpu_product *p) {
     return p->epilogue.dtype[PRODUCT_X] == OPS_F32 && r->math != OPS_MATH_TF32
                ? "tensor cores take f32 only with TF32 math"
@@ -131,7 +151,9 @@ const char *refuse_lowered(const gpu_lowering *lowering, const gpu_engine *engin
     for (int64_t part = 0; part < parts && engine->refuse && !refusal; part++) {
         gpu_product p;
         lower_request(lowering, r, false, part, &p);
-        refusal = engine->refuse(r, &p);
+        refusal = skips_engine(&p, part) ? NULL : engine->refuse(r, &p);
+        if (!refusal && !engine->subtracts_zero_points)
+            refusal = refuse_zero_points(&p);
     }
     return refusal;
 }
@@ -144,10 +166,22 @@ static bool reads_all(const gpu_lowering *lowering, const gpu_engine *engine, co
         lower_request(lowering, r, copied, part, &p);
         if (copied)
             plan_x_copy(&p, &(aligning_copy){0});
-        if (p.channels > 0 && !engine->reads(&p, operand))
+        if (p.channels > 0 && !skips_engine(&p, part) && !engine->reads(&p, operand))
             return false;
     }
     return true;
+}
+
+/* The parts use the same workspace in turn. */
+static void add_zero_point_sums(const gpu_lowering *lowering, const request *r, config *c) {
+    int64_t most = 0;
+    for (int64_t part = count_parts(lowering, r->problem) - 1; part >= 0; part--) {
+        gpu_product p;
+        lower_request(lowering, r, false, part, &p);
+        most = max64(most, place_zero_point_sums(&p, NULL));
+        c->seconds += zero_point_seconds(r->machine, &p);
+    }
+    c->shared_bytes += most;
 }
 
 static void propose_with(const gpu_lowering *lowering, const gpu_engine *engine, const request *r,
@@ -163,9 +197,21 @@ static void propose_with(const gpu_lowering *lowering, const gpu_engine *engine,
         t.base.format.layout = lowering->layout;
         t.base.seconds += r->constant_weights ? 0 : EXTRA_KERNEL_SECONDS;
     }
-    if (engine->rounds_f32 && p.epilogue.dtype[PRODUCT_X] == OPS_F32)
+    if (p.epilogue.form == FORM_INT8 && !engine->subtracts_zero_points)
+        add_zero_point_sums(lowering, r, &t.base);
+    if (engine->tensor_cores && p.epilogue.dtype[PRODUCT_X] == OPS_F32)
         t.base.numerics.input_bits = TF32_BITS;
+    if (engine->tensor_cores && p.epilogue.form == FORM_FP8)
+        t.base.numerics.accumulator_bits = FP8_SUM_BITS;
     engine->propose(r->machine, &p, &t);
+}
+
+static bool gains_by_lines(const gpu_lowering *lowering, const request *r) {
+    gpu_product plain, packed;
+    lower_request(lowering, r, false, 0, &plain);
+    lower_request(lowering, r, true, 0, &packed);
+    return has_aligned_rows(&plain, PRODUCT_W) && !has_rows_on_lines(&plain, PRODUCT_W) &&
+           has_rows_on_lines(&packed, PRODUCT_W);
 }
 
 void propose_lowered(const gpu_lowering *lowering, const gpu_engine *engine, const request *r,
@@ -178,6 +224,8 @@ void propose_lowered(const gpu_lowering *lowering, const gpu_engine *engine, con
     }
     /* Whatever call the weights were packed for, the engines of last resort can read them. */
     copied[PRODUCT_W] |= r->constant_weights && engine->gathers;
+    if (engine->tensor_cores && !copied[PRODUCT_W] && gains_by_lines(lowering, r))
+        copied[PRODUCT_W] = reads_all(lowering, engine, r, PRODUCT_W, true);
 
     for (int copies = 0; copies <= (COPIES_X | COPIES_W); copies++)
         if ((copies & COPIES_X ? copied : plain)[PRODUCT_X] &&
@@ -186,8 +234,8 @@ void propose_lowered(const gpu_lowering *lowering, const gpu_engine *engine, con
 }
 
 void bind_product(gpu_product *p, const launch *l) {
-    for (int i = 0; i < PRODUCT_OPERANDS; i++) {
-        p->operand[i].data = l->data[i];
+    for (int i = 0; i < QUANTIZED_OPERANDS; i++) {
+        p->operand[i].data = i < PRODUCT_OPERANDS || p->epilogue.dtype[i] ? l->data[i] : NULL;
         p->operand[i].aligned = (uintptr_t)l->data[i] % CHUNK_BYTES == 0;
     }
 }
@@ -199,6 +247,8 @@ static ops_status run_part(const gpu_lowering *lowering, const gpu_engine *engin
     gpu_product p;
     lowering->lower(l->problem, knob[KNOB_COPIES] & COPIES_W, part, &p);
     bind_product(&p, l);
+    if (skips_engine(&p, part))
+        return finish_empty_sum(l, &p);
     if (knob[KNOB_COPIES] & COPIES_X) {
         aligning_copy copy;
         p.operand[PRODUCT_X].data = workspace;
@@ -206,11 +256,16 @@ static ops_status run_part(const gpu_lowering *lowering, const gpu_engine *engin
         if (part == 0)
             TRY(run_aligning_copy(l, &copy, l->data[PRODUCT_X], l->shared));
     }
+    if (p.epilogue.form == FORM_INT8 && !engine->subtracts_zero_points) {
+        workspace += place_zero_point_sums(&p, workspace);
+        TRY(sum_for_zero_points(l, &p));
+    }
     if (knob[KNOB_SPLITS] == 1)
         return engine->run(l, &p);
     gpu_product parts = split_product(&p, knob[KNOB_SPLITS], workspace);
     TRY(engine->run(l, &parts));
-    return finish_split_sums(l, &p, &parts);
+    return is_quantized(&p) ? finish_split_quantized_sums(l, &p, &parts)
+                            : finish_split_sums(l, &p, &parts);
 }
 
 ops_status run_lowered(const gpu_lowering *lowering, const gpu_engine *engine, const launch *l) {

@@ -7,7 +7,7 @@
 #include "gemm/cuda/product.h"
 
 /* The knobs of every such solver. */
-enum { KNOB_ROWS, KNOB_COLS, KNOB_SPLITS, KNOB_COPIES, KNOB_TEAMS, KNOB_SHARED };
+enum { KNOB_ROWS, KNOB_COLS, KNOB_SPLITS, KNOB_COPIES, KNOB_TEAMS, KNOB_SHARED, KNOB_LEAN };
 
 /* Bits of KNOB_COPIES. */
 enum { COPIES_X = 1 << PRODUCT_X, COPIES_W = 1 << PRODUCT_W };
@@ -32,13 +32,17 @@ typedef struct gpu_engine {
     const char *(*refuse)(const request *r, const gpu_product *p);
     /* Whether it reads this factor at full speed. */
     bool (*reads)(const gpu_product *p, int operand);
-    bool gathers; /* it reads any other factor too, slowly */
-    bool rounds_f32;
+    bool gathers;      /* it reads any other factor too, slowly */
+    bool tensor_cores; /* which round f32 factors and FP8 sums */
     void (*propose)(const machine *m, const gpu_product *p, tilings *to);
     ops_status (*run)(const launch *l, const gpu_product *p);
+    bool subtracts_zero_points; /* or else needs the sums of zero_points.h */
 } gpu_engine;
 
-extern const gpu_engine wgmma_engine, mma_engine, fma_engine, few_rows_engine;
+extern const gpu_engine wgmma_engine, mma_engine, fma_engine, few_rows_engine, direct_engine;
+
+/* For an engine that never wants a copy. */
+bool reads_any_strides(const gpu_product *p, int operand);
 
 const char *refuse_lowered(const gpu_lowering *lowering, const gpu_engine *engine,
                            const request *r);

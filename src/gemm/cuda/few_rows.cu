@@ -4,6 +4,7 @@
  *     w's rows run along the depth:   a warp takes one row, and its lanes the chunks in turn
  *     they run across it:             a block takes 16 chunks of columns, and 16 depths at a time
  */
+#include "cuda/mma.cuh"
 #include "gemm/cuda/product.cuh"
 
 constexpr int THREADS = 256, MOST_ROWS = 4;
@@ -29,17 +30,19 @@ DEVICE const T *factor_start(const device_product &p, int which, int64_t batch) 
 
 /* Loads past the L1 cache, which is left to x. */
 template <typename T>
-DEVICE uint4 stream_chunk(const T *from) {
+DEVICE uint4 stream_chunk(const T *from, uint64_t policy) {
     uint4 chunk;
-    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4], %5;"
                  : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
-                 : "l"(from));
+                 : "l"(from), "l"(policy));
     return chunk;
 }
 
 template <typename T, int ROWS>
 static __global__ void __launch_bounds__(THREADS)
-    along_depth(const __grid_constant__ device_product p, uint32_t col_blocks, int64_t depth) {
+    along_depth(const __grid_constant__ device_product p, uint32_t col_blocks, int64_t depth,
+                bool streams) {
+    const uint64_t policy = cache_policy(streams);
     constexpr int CHUNK = CHUNK_BYTES / sizeof(T), STRIDE = WARP * CHUNK;
     share s = locate_share(p, col_blocks, THREADS / WARP, depth);
     int64_t col = s.col + threadIdx.x / WARP, x_row = p.operand[PRODUCT_X].row;
@@ -57,7 +60,8 @@ static __global__ void __launch_bounds__(THREADS)
         uint4 chunks[IN_FLIGHT];
         float block[ROWS] = {}; /* keeps the rounding errors of a long sum from piling up */
         UNROLLED_FOR (i, IN_FLIGHT)
-            chunks[i] = at + i * STRIDE < whole ? stream_chunk(w + at + i * STRIDE) : uint4{};
+            chunks[i] =
+                at + i * STRIDE < whole ? stream_chunk(w + at + i * STRIDE, policy) : uint4{};
         UNROLLED_FOR (i, IN_FLIGHT) {
             load_floats((const T *)&chunks[i], b);
             UNROLLED_FOR (row, ROWS)
@@ -84,7 +88,9 @@ static __global__ void __launch_bounds__(THREADS)
 
 template <typename T, int ROWS>
 static __global__ void __launch_bounds__(THREADS)
-    across_depth(const __grid_constant__ device_product p, uint32_t col_blocks, int64_t depth) {
+    across_depth(const __grid_constant__ device_product p, uint32_t col_blocks, int64_t depth,
+                 bool streams) {
+    const uint64_t policy = cache_policy(streams);
     constexpr int CHUNK = CHUNK_BYTES / sizeof(T), COLS = STRIPE * CHUNK, LAYERS = THREADS / STRIPE;
     __shared__ __align__(16) float layers[LAYERS][ROWS * COLS];
     share s = locate_share(p, col_blocks, COLS, depth);
@@ -99,8 +105,9 @@ static __global__ void __launch_bounds__(THREADS)
     for (int64_t at = s.first + layer; at < s.end && s.col + col < p.n; at += IN_FLIGHT * LAYERS) {
         uint4 chunks[IN_FLIGHT];
         UNROLLED_FOR (i, IN_FLIGHT)
-            chunks[i] =
-                at + i * LAYERS < s.end ? stream_chunk(w + (at + i * LAYERS) * w_step) : uint4{};
+            chunks[i] = at + i * LAYERS < s.end
+                            ? stream_chunk(w + (at + i * LAYERS) * w_step, policy)
+                            : uint4{};
         UNROLLED_FOR (i, IN_FLIGHT) {
             load_floats((const T *)&chunks[i], b);
             UNROLLED_FOR (row, ROWS) {
@@ -172,7 +179,7 @@ static ops_status run(const launch *l, const gpu_product *p) {
                           ? (p->m > 1 ? along_depth<T, MOST_ROWS> : along_depth<T, 1>)
                           : (p->m > 1 ? across_depth<T, MOST_ROWS> : across_depth<T, 1>);
         return launch_kernel(l, kernel, {col_blocks * p->batches * p->splits, THREADS, 0, 0, true},
-                             *p, (uint32_t)col_blocks, depth);
+                             *p, (uint32_t)col_blocks, depth, has_large_weights(l->machine, p));
     });
 }
 

@@ -28,6 +28,12 @@ struct place {
     int rows, cols;
 };
 
+DEVICE int signs_of(const device_product &p) {
+    const ops_dtype *types = p.epilogue.dtype;
+    return (types[PRODUCT_X] == OPS_S8 ? A_SIGNED : 0) |
+           (types[PRODUCT_W] == OPS_S8 ? B_SIGNED : 0);
+}
+
 DEVICE int lane_index() {
     return threadIdx.x % WARP;
 }
@@ -36,40 +42,84 @@ DEVICE int part_inside(int64_t first, int64_t end, int size) {
     return (int)min(end - first, (int64_t)size);
 }
 
-/* The bits of columns 2 l and 2 l + 1 of a column_bias, in lane l. Nothing waits for them until
- * convert_column_bias(), so their latency hides behind the sums. */
+/* The operands of the epilogue that all rows share, for ACROSS fragments side by side. Lane l has
+ * the bits of columns 2 l and 2 l + 1 of each. Nothing waits for them until convert_columns(), so
+ * their latency hides behind the sums. */
 template <int ACROSS>
-DEVICE void load_column_bias(const device_product &p, int64_t batch, int64_t first_col,
-                             uint2 (&bits)[ACROSS]) {
-    UNROLLED_FOR (i, ACROSS)
-        bits[i] = {0, 0};
-    if (!p.column_bias)
-        return;
-    const gpu_matrix &bias = p.operand[PRODUCT_BIAS];
-    int bytes = float_bytes(p.epilogue.dtype[PRODUCT_BIAS]);
-    int64_t col = first_col + 2 * lane_index(), stride = bias.col * bytes;
-    const char *from =
-        (const char *)bias.data + p.batch_offset(PRODUCT_BIAS, batch) * bytes + col * stride;
-    int inside = part_inside(col, p.n, ACROSS * FRAGMENT_COLS);
-    UNROLLED_FOR (i, 2 * ACROSS) {
-        int at = i / 2 * FRAGMENT_COLS + i % 2;
-        uint32_t &word = i % 2 ? bits[i / 2].y : bits[i / 2].x;
+struct column_terms {
+    uint2 biases[ACROSS] = {}, scales[ACROSS] = {};
+    uint32_t x_scale = 0; /* of one row for each lane */
+
+    template <typename T>
+    DEVICE void load(const device_product &p, int64_t batch, int64_t first_col) {
+        if (p.column_bias)
+            load(p, PRODUCT_BIAS, batch, first_col, biases);
+        if (sizeof(T) == 1 && p.column_scale)
+            load(p, PRODUCT_SCALE, batch, first_col, scales);
+    }
+
+    DEVICE static void load(const device_product &p, int which, int64_t batch, int64_t first_col,
+                            uint2 (&bits)[ACROSS]) {
+        const gpu_matrix &a = p.operand[which];
+        int bytes = bytes_of_type(p.epilogue.dtype[which]);
+        int64_t col = first_col + 2 * lane_index(), stride = a.col * bytes;
+        const char *from =
+            (const char *)a.data + p.batch_offset(which, batch) * bytes + col * stride;
+        int inside = part_inside(col, p.n, ACROSS * FRAGMENT_COLS);
+        UNROLLED_FOR (i, 2 * ACROSS) {
+            int at = i / 2 * FRAGMENT_COLS + i % 2;
+            start_load(i % 2 ? bits[i / 2].y : bits[i / 2].x, from + at * stride,
+                       at < inside ? bytes : 0);
+        }
+    }
+
+    DEVICE void load_x_scale(const device_product &p, int64_t batch, int64_t row) {
+        const gpu_matrix &a = p.operand[PRODUCT_X_SCALE];
+        int bytes = bytes_of_type(p.epilogue.dtype[PRODUCT_X_SCALE]);
+        if (a.data)
+            start_load(x_scale,
+                       (const char *)a.data +
+                           (p.batch_offset(PRODUCT_X_SCALE, batch) + row * a.row) * bytes,
+                       row < p.m ? bytes : 0);
+    }
+
+    DEVICE static void start_load(uint32_t &word, const char *from, int bytes) {
         asm volatile(
             "{ .reg .pred wide, narrow; setp.eq.s32 wide, %2, 4; setp.eq.s32 narrow, %2, 2;\n"
             "@wide ld.global.b32 %0, [%1]; @narrow ld.global.u16 %0, [%1]; }"
             : "+r"(word)
-            : "l"(from + at * stride), "r"(at < inside ? bytes : 0)
+            : "l"(from), "r"(bytes)
             : "memory");
     }
+};
+
+/* Those of fragment `f` of a warp. */
+template <int ACROSS>
+DEVICE uint2 pick_columns(const uint2 (&all)[ACROSS], int f) {
+    uint2 bits = all[0];
+    UNROLLED_FOR (i, ACROSS)
+        bits = i == f % ACROSS ? all[i] : bits;
+    return bits;
 }
 
-DEVICE float2 convert_column_bias(const device_product &p, uint2 bits) {
-    ops_dtype dtype = p.epilogue.dtype[PRODUCT_BIAS];
+DEVICE float2 convert_columns(ops_dtype dtype, uint2 bits) {
     int shift = dtype == OPS_BF16 ? 16 : 0;
     float2 halves = unpack_pair<half>(bits.x | bits.y << 16);
     return dtype == OPS_F16
                ? halves
                : float2{__uint_as_float(bits.x << shift), __uint_as_float(bits.y << shift)};
+}
+
+/* Given the terms of columns 2 l and 2 l + 1 in lane l, calls `use` with the index of each value of
+ * a fragment and the term of its column. */
+template <typename V, typename F>
+DEVICE void spread_columns(V even, V odd, F use) {
+    UNROLLED_FOR (j, 8) {
+        int owner = 4 * j + lane_index() % 4;
+        V pair[2] = {__shfl_sync(WHOLE_WARP, even, owner), __shfl_sync(WHOLE_WARP, odd, owner)};
+        UNROLLED_FOR (i, 4)
+            use(4 * j + i, pair[i % 2]);
+    }
 }
 
 /* Calls `visit` with the index and the offset from the row's start of each value of row half `h`
@@ -111,13 +161,7 @@ DEVICE void read_fragment(const device_product &p, int which, const place &at, F
 
 /* The roundings are explicit, so that every path through here gives the same bits. */
 DEVICE void add_column_bias(fragment &v, float2 bias) {
-    UNROLLED_FOR (j, 8) {
-        int owner = 4 * j + lane_index() % 4;
-        float pair[2] = {__shfl_sync(WHOLE_WARP, bias.x, owner),
-                         __shfl_sync(WHOLE_WARP, bias.y, owner)};
-        UNROLLED_FOR (i, 4)
-            v[4 * j + i] = __fadd_rn(v[4 * j + i], pair[i % 2]);
-    }
+    spread_columns(bias.x, bias.y, [&](int i, float term) { v[i] = __fadd_rn(v[i], term); });
 }
 
 /* Applies one tensor of the epilogue: v * tensor, or v + factor * tensor. */

@@ -1,24 +1,29 @@
 #include "gemm/cuda/product.h"
 
 /* Whether everything that moves from one row or column to another keeps the alignment. */
-static bool lines_are_aligned(const gpu_product *p, int operand, int64_t line_stride) {
+static bool lines_are_aligned(const gpu_product *p, int operand, int64_t line_stride, int bytes) {
     const gpu_matrix *a = &p->operand[operand];
     int64_t all = a->start | line_stride;
     for (int axis = 0; axis < p->batch_axes; axis++)
         all |= a->batch[axis];
     for (int axis = 0; axis <= IMAGE_AXIS; axis++)
         all |= a->pixel[axis];
-    return a->aligned && all * element_bytes(p, operand) % CHUNK_BYTES == 0;
+    return a->aligned && all * element_bytes(p, operand) % bytes == 0;
 }
 
 bool has_aligned_rows(const gpu_product *p, int operand) {
     const gpu_matrix *a = &p->operand[operand];
-    return a->col == 1 && lines_are_aligned(p, operand, a->row);
+    return a->col == 1 && lines_are_aligned(p, operand, a->row, CHUNK_BYTES);
+}
+
+bool has_rows_on_lines(const gpu_product *p, int operand) {
+    const gpu_matrix *a = &p->operand[operand];
+    return a->col == 1 && lines_are_aligned(p, operand, a->row, STEP_BYTES);
 }
 
 bool has_aligned_columns(const gpu_product *p, int operand) {
     const gpu_matrix *a = &p->operand[operand];
-    return a->row == 1 && !a->by_pixel && lines_are_aligned(p, operand, a->col);
+    return a->row == 1 && !a->by_pixel && lines_are_aligned(p, operand, a->col, CHUNK_BYTES);
 }
 
 bool has_column_bias(const gpu_product *p) {
@@ -37,9 +42,21 @@ static bool has_simple_terms(const gpu_product *p) {
             has_aligned_rows(p, PRODUCT_RESIDUAL) && p->n % RESIDUAL_COLUMNS == 0);
 }
 
+static bool ends_transposed(const gpu_product *p) {
+    const epilogue *e = &p->epilogue;
+    return e->dtype[PRODUCT_X] == OPS_F32 && e->dtype[PRODUCT_Y] == OPS_F32 &&
+           p->operand[PRODUCT_Y].row == 1 && e->alpha == 1 && e->beta == 0 && is_clamp(&e->act) &&
+           !e->dtype[PRODUCT_SCALE] && !e->dtype[PRODUCT_RESIDUAL] &&
+           (!e->dtype[PRODUCT_BIAS] || p->operand[PRODUCT_BIAS].col == 0);
+}
+
 ending choose_ending(const gpu_product *p) {
     const epilogue *e = &p->epilogue;
     const gpu_matrix *y = &p->operand[PRODUCT_Y];
+    if (is_quantized(p))
+        return ENDING_QUANTIZED;
+    if (y->col != 1 && ends_transposed(p))
+        return ENDING_TRANSPOSED;
     if (y->by_pixel || y->col != 1 || !has_simple_terms(p))
         return ENDING_GENERAL;
     if (e->dtype[PRODUCT_Y] == OPS_F32)
@@ -49,6 +66,15 @@ ending choose_ending(const gpu_product *p) {
     if (e->dtype[PRODUCT_Y] != e->dtype[PRODUCT_X])
         return ENDING_GENERAL;
     return is_clamp(&e->act) ? ENDING_CLAMPED : ENDING_ACTIVATED;
+}
+
+gpu_product transposed_product(const gpu_product *p) {
+    gpu_product t = *p;
+    t.m = p->n, t.n = p->m;
+    t.operand[PRODUCT_X] = p->operand[PRODUCT_W], t.operand[PRODUCT_W] = p->operand[PRODUCT_X];
+    for (int i = PRODUCT_SCALE; i < PRODUCT_OPERANDS; i++)
+        t.operand[i].row = p->operand[i].col, t.operand[i].col = p->operand[i].row;
+    return t;
 }
 
 static void widen(int64_t size, int64_t stride, int64_t *least, int64_t *greatest) {
@@ -62,6 +88,19 @@ void slab_range(const gpu_product *p, int operand, int64_t *least, int64_t *grea
         widen(p->batch_shape[axis], a->batch[axis], least, greatest);
     for (int axis = 0; axis < WINDOW_AXES && operand == PRODUCT_W; axis++)
         widen(p->window[axis].taps, a->pixel[axis], least, greatest);
+    if (operand == PRODUCT_Y)
+        widen(p->splits, p->split_stride, least, greatest);
+}
+
+bool has_large_weights(const machine *m, const gpu_product *p) {
+    enum { KEPT_SHARE = 4 }; /* of L2, whose halves each hold a copy */
+    double elements = (double)p->n * (double)product_taps(p) * (double)p->channels;
+    for (int axis = 0; axis < p->batch_axes; axis++) {
+        if (p->operand[PRODUCT_W].batch[axis] == 0)
+            return false;
+        elements *= (double)p->batch_shape[axis];
+    }
+    return elements * element_bytes(p, PRODUCT_W) * KEPT_SHARE > (double)m->l2_bytes;
 }
 
 double product_bytes(const gpu_product *p) {
@@ -74,9 +113,14 @@ double product_bytes(const gpu_product *p) {
            (factors * element_bytes(p, PRODUCT_X) + outputs * passes * element_bytes(p, PRODUCT_Y));
 }
 
+int64_t padded_length(int64_t length, int element_bytes, bool on_lines) {
+    bool whole_lines = on_lines && length * element_bytes > CHUNK_BYTES;
+    return round_up(length, (whole_lines ? STEP_BYTES : CHUNK_BYTES) / element_bytes);
+}
+
 int64_t lay_out_copy(aligning_copy *c) {
     int last = c->rank - 1;
-    int64_t elements = round_up(c->shape[last], CHUNK_BYTES / c->element_bytes);
+    int64_t elements = padded_length(c->shape[last], c->element_bytes, c->on_lines);
     c->to[last] = 1;
     for (int axis = last - 1; axis >= 0; elements *= c->shape[axis--])
         c->to[axis] = c->shape[axis] > 1 ? elements : 0;

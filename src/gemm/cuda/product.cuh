@@ -27,14 +27,23 @@ struct wide_divisor {
     }
 };
 
-/* The stages of an epilogue: these two, and the operands from PRODUCT_SCALE on. */
-enum { STAGE_COLUMN_BIAS = PRODUCT_OPERANDS, STAGE_ACTIVATION, STAGE_BITS = 4 };
+DEVICE int bytes_of_type(ops_dtype dtype) {
+    return dtype == OPS_F32 || dtype == OPS_S32 ? 4 : dtype == OPS_F16 || dtype == OPS_BF16 ? 2 : 1;
+}
+
+/* The stages of an epilogue: these, and the operands from PRODUCT_SCALE on. */
+enum { STAGE_COLUMN_SCALE = PRODUCT_OPERANDS, STAGE_COLUMN_BIAS, STAGE_ACTIVATION, STAGE_BITS = 4 };
+
+DEVICE int operand_of_stage(int stage) {
+    static_assert(STAGE_COLUMN_BIAS - STAGE_COLUMN_SCALE == PRODUCT_BIAS - PRODUCT_SCALE);
+    return stage < STAGE_COLUMN_SCALE ? stage : stage - STAGE_COLUMN_SCALE + PRODUCT_SCALE;
+}
 
 struct device_product : gpu_product {
     wide_divisor by_batch[MAX_BATCH_AXES], by_output[WINDOW_AXES];
     bool aligned_rows[PRODUCT_OPERANDS];
-    bool column_bias;
-    bool stores_chunks; /* rows of y are whole, aligned chunks */
+    bool column_bias, column_scale; /* only the quantized ending uses the second */
+    bool stores_chunks;             /* rows of y are whole, aligned chunks */
     enum ending ending;
     uint32_t stages; /* in order, from the low bits up */
 
@@ -47,6 +56,8 @@ struct device_product : gpu_product {
         for (int i = 0; i < PRODUCT_OPERANDS; i++)
             aligned_rows[i] = has_aligned_rows(&p, i);
         column_bias = has_column_bias(&p);
+        column_scale =
+            is_quantized(&p) && operand[PRODUCT_SCALE].data && operand[PRODUCT_SCALE].row == 0;
         stores_chunks =
             aligned_rows[PRODUCT_Y] && n * element_bytes(&p, PRODUCT_Y) % CHUNK_BYTES == 0;
         ending = choose_ending(&p);
@@ -64,8 +75,10 @@ struct device_product : gpu_product {
         prepend(epilogue.act.kind != OPS_ACT_NONE, STAGE_ACTIVATION);
         prepend(residual && residual_first, PRODUCT_RESIDUAL);
         prepend(epilogue.beta != 0, PRODUCT_Y);
-        prepend(operand[PRODUCT_BIAS].data, column_bias ? (int)STAGE_COLUMN_BIAS : PRODUCT_BIAS);
-        prepend(operand[PRODUCT_SCALE].data, PRODUCT_SCALE);
+        prepend(operand[PRODUCT_BIAS].data && epilogue.dtype[PRODUCT_BIAS] != OPS_S32,
+                column_bias ? (int)STAGE_COLUMN_BIAS : PRODUCT_BIAS);
+        prepend(operand[PRODUCT_SCALE].data,
+                column_scale ? (int)STAGE_COLUMN_SCALE : PRODUCT_SCALE);
     }
 
     DEVICE int64_t batch_offset(int which, int64_t batch) const {
@@ -90,12 +103,38 @@ struct device_product : gpu_product {
         return offset + row * a.pixel[IMAGE_AXIS];
     }
 
-    /* The epilogue and the store of one sum. */
+    DEVICE int64_t offset_of(int which, int64_t batch, int64_t row, int64_t col) const {
+        return batch_offset(which, batch) + row_offset(which, row) + col * operand[which].col;
+    }
+
+    /* Calls `visit` for each tap of a row that meets the input, with the offsets of its first
+     * channel in x and in the first row of w. */
+    template <typename F>
+    DEVICE void each_tap(int64_t batch, int64_t row, F visit) const {
+        const gpu_matrix &x = operand[PRODUCT_X], &w = operand[PRODUCT_W];
+        int64_t first[WINDOW_AXES] = {};
+        if (x.by_pixel)
+            UNROLLED_FOR (i, WINDOW_AXES) {
+                int axis = WINDOW_AXES - 1 - i;
+                first[axis] = by_output[axis].peel(row) * window[axis].stride - window[axis].pad;
+            }
+        auto along = [&](int axis, int64_t x_offset, int64_t w_offset, auto inner) {
+            const window_axis &a = window[axis];
+#pragma unroll 1
+            for (int64_t tap = 0, at = first[axis]; tap < a.taps; tap++, at += a.dilation)
+                if ((uint64_t)at < a.in)
+                    inner(x_offset + at * x.pixel[axis], w_offset + tap * w.pixel[axis]);
+        };
+        auto line = [&](int64_t in_x, int64_t in_w) { along(2, in_x, in_w, visit); };
+        auto plane = [&](int64_t in_x, int64_t in_w) { along(1, in_x, in_w, line); };
+        along(0, batch_offset(PRODUCT_X, batch) + row * (x.by_pixel ? x.pixel[IMAGE_AXIS] : x.row),
+              batch_offset(PRODUCT_W, batch), plane);
+    }
+
+    /* The epilogue and the store of one sum of floats. */
     DEVICE void finish(float sum, int64_t split, int64_t batch, int64_t row, int64_t col) const {
         auto offset = [&](int which) -> int64_t {
-            if (!operand[which].data)
-                return 0;
-            return batch_offset(which, batch) + row_offset(which, row) + col * operand[which].col;
+            return operand[which].data ? offset_of(which, batch, row, col) : 0;
         };
         finish_element({epilogue, operand[PRODUCT_SCALE].data, operand[PRODUCT_BIAS].data,
                         operand[PRODUCT_RESIDUAL].data, operand[PRODUCT_Y].data},

@@ -56,6 +56,8 @@ static void propose_fma(const machine *m, const gpu_product *p, tilings *to) {
 }
 
 static ops_status run_mma(const launch *l, const gpu_product *p) {
+    if (is_quantized(p))
+        return launch_mma_int8(l, p);
     return element_bytes(p, PRODUCT_X) == 2 ? launch_mma_16_bits(l, p) : launch_mma_tf32(l, p);
 }
 
@@ -64,7 +66,11 @@ static const char *refuse_16_bits(const request *r, const gpu_product *p) {
     return element_bytes(p, PRODUCT_X) == 2 ? "the 16-bit types run on tensor cores" : NULL;
 }
 
-const gpu_engine mma_engine = {refuse_true_f32,    has_aligned_rows,       .gathers = true,
-                               .rounds_f32 = true, .propose = propose_mma, .run = run_mma};
-const gpu_engine fma_engine = {refuse_16_bits, has_aligned_rows, .gathers = true,
-                               .propose = propose_fma, .run = launch_fma};
+static bool fma_reads(const gpu_product *p, int operand) {
+    return p->operand[operand].col == 1 || has_plain_columns(p, operand);
+}
+
+const gpu_engine mma_engine = {refuse_true_f32,      has_aligned_rows,       .gathers = true,
+                               .tensor_cores = true, .propose = propose_mma, .run = run_mma};
+const gpu_engine fma_engine = {refuse_16_bits, fma_reads, .gathers = true, .propose = propose_fma,
+                               .run = launch_fma};

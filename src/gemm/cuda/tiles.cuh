@@ -8,12 +8,13 @@
 #define OPS_GEMM_CUDA_TILES_CUH
 
 #include "gemm/cuda/ending.cuh"
+#include "gemm/cuda/true_f32.cuh"
 
 extern "C" {
 #include "gemm/cuda/tiles.h"
 }
 
-constexpr int TILE_THREADS = 4 * WARP, STEP_CHUNKS = STEP_BYTES / CHUNK_BYTES;
+constexpr int TILE_THREADS = 4 * WARP;
 constexpr int LOADED_ROWS = TILE_THREADS / STEP_CHUNKS; /* in one pass of the block */
 
 /* Tiles are walked down bands of this many, so that a wave of blocks shares factors in L2. */
@@ -24,6 +25,10 @@ struct tile_grid {
     uint32_t row_tiles, col_tiles, batches;
     wide_divisor by_tap_chunks, by_taps[WINDOW_AXES];
     int padded; /* KNOB_COPIES: these factors have zeros up to a whole chunk */
+    bool by_columns[2];
+    /* For true f32. If no step has two taps, a thread takes every eighth word of a row instead of
+     * a chunk, so that eight lanes read one sector. */
+    int word_step;
 };
 
 /* The first corner of an output pixel's window, and that pixel's offset in x. */
@@ -31,8 +36,9 @@ struct window_corner {
     int64_t offset, at[WINDOW_AXES];
 };
 
-template <typename T, int SIDE>
+template <typename Multiplier, int SIDE>
 struct tile_loader {
+    using T = typename Multiplier::element;
     static constexpr int CHUNK = CHUNK_BYTES / sizeof(T), PASSES = SIDE / LOADED_ROWS;
 
     const device_product &p;
@@ -70,7 +76,35 @@ struct tile_loader {
      * which is `length` or 0. */
     template <typename F>
     DEVICE void load_factor(int which, char *to, int length, F locate) const {
+        if constexpr (Multiplier::ACROSS)
+            transpose_chunks(which, to, locate);
+        else
+            load_chunks(which, to, length, locate);
+    }
+
+    DEVICE static void transpose_chunk(char *to, int row, const T *from, int64_t stride,
+                                       int count) {
+        uint32_t own = shared_address(to) +
+                       Multiplier::offset(threadIdx.x % STEP_CHUNKS, threadIdx.x / STEP_CHUNKS);
+        UNROLLED_FOR (i, CHUNK)
+            copy_word_async(own + Multiplier::offset(i * STEP_CHUNKS, row), from + i * stride,
+                            i < count);
+    }
+
+    template <typename F>
+    DEVICE void transpose_chunks(int which, char *to, F locate) const {
+#pragma unroll 2
+        for (int row = 0; row < SIDE; row += LOADED_ROWS) {
+            const T *from;
+            int count = locate(row, from);
+            transpose_chunk(to, row, from, p.operand[which].col * g.word_step, count);
+        }
+    }
+
+    template <typename F>
+    DEVICE void load_chunks(int which, char *to, int length, F locate) const {
         int64_t stride = p.operand[which].col;
+        to += swizzled(threadIdx.x / STEP_CHUNKS, threadIdx.x % STEP_CHUNKS);
         if (p.aligned_rows[which] && (length % CHUNK == 0 || g.padded >> which & 1)) {
             UNROLLED_FOR (pass, PASSES) {
                 const T *from;
@@ -87,20 +121,51 @@ struct tile_loader {
         }
     }
 
-    DEVICE void load_rows(int which, char *to, const T *first, int rows, int count) const {
+    /* The factor already lies across the depth. A thread takes four rows, at several depths. */
+    DEVICE void load_columns(int which, char *to, int64_t step, const T *first, int rows) const {
+        constexpr int LINE_CHUNKS = SIDE / CHUNK;
+        int first_row = threadIdx.x / STEP_CHUNKS, row = threadIdx.x % LINE_CHUNKS * CHUNK;
+        int line = threadIdx.x / LINE_CHUNKS * PASSES;
+        int64_t depth = step * STEP_CHUNKS * CHUNK + line, stride = p.operand[which].col;
+        int bytes = max(min(rows + first_row - row, CHUNK), 0) * sizeof(T);
+        int depths = part_inside(depth, p.channels, PASSES);
+        const T *from = first + depth * stride + (row - first_row);
+        UNROLLED_FOR (i, PASSES)
+            copy_async(shared_address(to) + Multiplier::offset(line + i, row), from + i * stride,
+                       i < depths ? bytes : 0);
+    }
+
+    DEVICE void load_rows(int which, char *to, int64_t step, const T *first, int64_t offset,
+                          int rows, int count) const {
+        const gpu_matrix &a = p.operand[which];
+        if constexpr (Multiplier::ACROSS) {
+            if (g.by_columns[which])
+                return load_columns(which, to, step, first, rows);
+            if (a.col == 1 && g.word_step > 1 && count == CHUNK && rows > SIDE - LOADED_ROWS) {
+                UNROLLED_FOR (pass, PASSES)
+                    transpose_chunk(to, pass * LOADED_ROWS,
+                                    first + offset + pass * LOADED_ROWS * a.row, STEP_CHUNKS,
+                                    CHUNK);
+                return;
+            }
+        }
         load_factor(which, to, count, [&](int row, const T *&from) {
-            from = first + row * p.operand[which].row;
+            from = first + offset + row * a.row;
             return row < rows ? count : 0;
         });
     }
 
     DEVICE void load_step(int64_t step, char *stage) const {
         const gpu_matrix &a = p.operand[PRODUCT_X], &b = p.operand[PRODUCT_W];
-        char *to = stage + swizzled(threadIdx.x / STEP_CHUNKS, threadIdx.x % STEP_CHUNKS);
         int64_t chunk = step * STEP_CHUNKS + threadIdx.x % STEP_CHUNKS;
         bool inside = chunk < g.chunks;
         int64_t channel = (a.by_pixel ? g.by_tap_chunks.peel(chunk) : chunk) * CHUNK;
         int count = inside ? part_inside(channel, p.channels, CHUNK) : 0;
+        if (Multiplier::ACROSS && g.word_step > 1) {
+            channel -= threadIdx.x % STEP_CHUNKS * (CHUNK - 1);
+            count = (part_inside(channel, p.channels, STEP_CHUNKS * CHUNK) + STEP_CHUNKS - 1) /
+                    STEP_CHUNKS;
+        }
         int64_t x_offset = channel * a.col, w_offset = channel * b.col;
         if (a.by_pixel) {
             int64_t shift[WINDOW_AXES];
@@ -110,7 +175,7 @@ struct tile_loader {
                 shift[axis] = tap * p.window[axis].dilation;
                 x_offset += (uint64_t)shift[axis] * a.pixel[axis], w_offset += tap * b.pixel[axis];
             }
-            load_factor(PRODUCT_X, to, count, [&](int row, const T *&from) {
+            load_factor(PRODUCT_X, stage, count, [&](int row, const T *&from) {
                 window_corner corner = corners[row];
                 bool meets = row < x_rows;
                 UNROLLED_FOR (axis, WINDOW_AXES)
@@ -119,16 +184,19 @@ struct tile_loader {
                 return meets ? count : 0;
             });
         } else {
-            load_rows(PRODUCT_X, to, x + x_offset, x_rows, count);
+            load_rows(PRODUCT_X, stage, step, x, x_offset, x_rows, count);
         }
-        load_rows(PRODUCT_W, to + SIDE * STEP_BYTES, w + w_offset, w_rows, count);
+        load_rows(PRODUCT_W, stage + Multiplier::FACTOR_BYTES, step, w, w_offset, w_rows, count);
     }
 };
 
-/* Each of the two multiplies one step of STRIPS fragments, one below the other. */
-template <typename T>
+/* A multiplier takes one step of a warp's fragments, which lie one below the other. */
+template <typename T, int SIDE>
 struct on_tensor_cores {
     using element = T;
+    static constexpr bool ACROSS = false;
+    static constexpr int FACTOR_BYTES = SIDE * STEP_BYTES, STAGE_BYTES = 2 * FACTOR_BYTES;
+    static constexpr int STRIPS = SIDE * SIDE / (TILE_THREADS * FRAGMENT_VALUES);
 
     DEVICE static void load(uint32_t (&words)[4], uint32_t address) {
         load_matrices(words, address);
@@ -137,47 +205,38 @@ struct on_tensor_cores {
                 asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
     }
 
-    template <int STRIPS>
-    DEVICE static void multiply(float (&sums)[STRIPS * FRAGMENT_VALUES], const char *x,
-                                const char *w) {
+    using four_sums = sum_type<T>[4];
+
+    DEVICE static void multiply(const device_product &p,
+                                sum_type<T> (&sums)[STRIPS * FRAGMENT_VALUES], const char *stage,
+                                int row, int col) {
+        if constexpr (sizeof(T) == 1)
+            with_signs(signs_of(p), [&](auto signs) {
+                multiply_with([](auto &...operands) { mma<decltype(signs)::value>(operands...); },
+                              sums, stage, row, col);
+            });
+        else
+            multiply_with([](auto &...operands) { mma<T>(operands...); }, sums, stage, row, col);
+    }
+
+    template <typename Instruction>
+    DEVICE static void multiply_with(Instruction instruction, sum_type<T> *sums, const char *stage,
+                                     int row, int col) {
+        uint32_t x = shared_address(stage) + row * STEP_BYTES;
+        uint32_t w = shared_address(stage) + FACTOR_BYTES + col * STEP_BYTES;
         int lane = lane_index();
         UNROLLED_FOR (depth, STEP_CHUNKS / 2) {
             uint32_t a[STRIPS][4], b[4];
             UNROLLED_FOR (strip, STRIPS)
-                load(a[strip], shared_address(x) + strip * FRAGMENT_ROWS * STEP_BYTES +
+                load(a[strip], x + strip * FRAGMENT_ROWS * STEP_BYTES +
                                    swizzled(lane % 16, 2 * depth + lane / 16));
             UNROLLED_FOR (j, 4) {
-                load(b, shared_address(w) + j * 16 * STEP_BYTES +
+                load(b, w + j * 16 * STEP_BYTES +
                             swizzled(lane % 8 + lane / 16 * 8, 2 * depth + lane / 8 % 2));
                 UNROLLED_FOR (strip, STRIPS)
                     UNROLLED_FOR (i, 2)
-                        mma<T>(*(float(*)[4])(sums + strip * FRAGMENT_VALUES + 8 * j + 4 * i),
-                               a[strip], b[2 * i], b[2 * i + 1]);
-            }
-        }
-    }
-};
-
-struct in_true_f32 {
-    using element = float;
-
-    template <int STRIPS>
-    DEVICE static void multiply(float (&sums)[STRIPS * FRAGMENT_VALUES], const char *x,
-                                const char *w) {
-        int row = lane_index() / 4, col = lane_index() % 4 * 2;
-#pragma unroll 1 /* unrolled, it runs out of registers in the right banks */
-        for (int chunk = 0; chunk < STEP_CHUNKS; chunk++) {
-            float a[2 * STRIPS][4], b[4];
-            UNROLLED_FOR (r, 2 * STRIPS)
-                load_floats((const float *)(x + swizzled(row, chunk) + 8 * r * STEP_BYTES), a[r]);
-            UNROLLED_FOR (c, 16) {
-                load_floats(
-                    (const float *)(w + swizzled(col + c % 2, chunk) + c / 2 * 8 * STEP_BYTES), b);
-                UNROLLED_FOR (depth, 4)
-                    UNROLLED_FOR (r, 2 * STRIPS) {
-                        float &sum = sums[r / 2 * FRAGMENT_VALUES + c / 2 * 4 + r % 2 * 2 + c % 2];
-                        sum = fmaf(a[r][depth], b[depth], sum);
-                    }
+                        instruction(*(four_sums *)(sums + strip * FRAGMENT_VALUES + 8 * j + 4 * i),
+                                    a[strip], b[2 * i], b[2 * i + 1]);
             }
         }
     }
@@ -193,12 +252,13 @@ DEVICE place locate_tile(const device_product &p, const tile_grid &g, int side) 
             part_inside(row, p.m, side), part_inside(col, p.n, side)};
 }
 
-template <typename T, int SIDE>
-DEVICE tile_loader<T, SIDE> start_loader(const device_product &p, const tile_grid &g,
-                                         const place &tile, window_corner *corners) {
+template <typename Multiplier, int SIDE>
+DEVICE tile_loader<Multiplier, SIDE> start_loader(const device_product &p, const tile_grid &g,
+                                                  const place &tile, window_corner *corners) {
     const gpu_matrix &a = p.operand[PRODUCT_X], &b = p.operand[PRODUCT_W];
     int row = threadIdx.x / STEP_CHUNKS;
-    tile_loader<T, SIDE> loader = {
+    using T = typename Multiplier::element;
+    tile_loader<Multiplier, SIDE> loader = {
         p,
         g,
         (const T *)a.data + p.batch_offset(PRODUCT_X, tile.batch) + (tile.row + row) * a.row,
@@ -223,18 +283,19 @@ __global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
     square_tiles(const __grid_constant__ device_product p, const __grid_constant__ tile_grid g) {
     using T = typename Multiplier::element;
     constexpr int ACROSS = SIDE / FRAGMENT_COLS, STRIPS = ACROSS * ACROSS;
-    constexpr int RING = STAGES<SIDE>, STAGE_BYTES = 2 * SIDE * STEP_BYTES;
+    constexpr int RING = STAGES<SIDE>, STAGE_BYTES = Multiplier::STAGE_BYTES;
     extern __shared__ __align__(128) char ring[];
     place tile = locate_tile(p, g, SIDE);
-    auto loader = start_loader<T, SIDE>(p, g, tile, (window_corner *)(ring + RING * STAGE_BYTES));
+    auto loader =
+        start_loader<Multiplier, SIDE>(p, g, tile, (window_corner *)(ring + RING * STAGE_BYTES));
     int warp = threadIdx.x / WARP;
     int row = warp / ACROSS * STRIPS * FRAGMENT_ROWS, col = warp % ACROSS * FRAGMENT_COLS;
     int64_t first = tile.split * g.split_steps, steps = min(g.split_steps, g.steps - first);
     admit_next_kernel();
     await_earlier_kernels();
 
-    constexpr bool MAY_BLOCK = SIDE == SMALL_TILE && std::is_same_v<Multiplier, in_true_f32>;
-    float sums[STRIPS * FRAGMENT_VALUES] = {}, earlier[FRAGMENT_VALUES] = {};
+    constexpr bool MAY_BLOCK = SIDE == SMALL_TILE && Multiplier::ACROSS;
+    sum_type<T> sums[STRIPS * FRAGMENT_VALUES] = {}, earlier[FRAGMENT_VALUES] = {};
 #pragma unroll 1
     for (int64_t step = 1 - RING; step < steps; step++) {
         await_copies<RING - 2>();
@@ -245,8 +306,7 @@ __global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
         commit_copies();
         const char *stage = ring + (uint32_t)step % RING * STAGE_BYTES;
         if (step >= 0)
-            Multiplier::template multiply<STRIPS>(sums, stage + row * STEP_BYTES,
-                                                  stage + (SIDE + col) * STEP_BYTES);
+            Multiplier::multiply(p, sums, stage, row, col);
         if (MAY_BLOCK && g.steps > LONG_SUM_STEPS && step % BLOCK_STEPS == BLOCK_STEPS - 1)
             UNROLLED_FOR (i, FRAGMENT_VALUES)
                 earlier[i] += sums[i], sums[i] = 0;
@@ -255,9 +315,13 @@ __global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
         UNROLLED_FOR (i, FRAGMENT_VALUES)
             sums[i] += earlier[i];
 
-    uint2 bias[1];
-    load_column_bias(p, tile.batch, tile.col + col, bias);
+    column_terms<1> terms;
+    terms.load<T>(p, tile.batch, tile.col + col);
     __syncthreads(); /* the ring becomes the warps' buffers */
+    if constexpr (Multiplier::ACROSS) {
+        Multiplier::arrange(sums, ring);
+        __syncthreads();
+    }
 
     row_writer writer = {ring + warp * FRAGMENT_BYTES};
     auto locate = [&](int strip) {
@@ -269,10 +333,10 @@ __global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
                      min(tile.rows - first_row, FRAGMENT_ROWS),
                      min(tile.cols - col, FRAGMENT_COLS)};
     };
-    if (p.ending == ENDING_GENERAL)
-        finish_tile<T, true>(p, sums, bias, writer, locate);
+    if (sizeof(T) > 1 && p.ending == ENDING_GENERAL)
+        finish_tile<T, true>(p, sums, terms, writer, locate);
     else
-        finish_tile<T, false>(p, sums, bias, writer, locate);
+        finish_tile<T, false>(p, sums, terms, writer, locate);
 }
 
 template <typename Multiplier, int SIDE>
@@ -289,17 +353,28 @@ ops_status launch_tiles_of(const launch *l, const gpu_product &p) {
     for (int axis = 0; axis < WINDOW_AXES; axis++)
         g.by_taps[axis] = p.window[axis].taps;
     g.padded = (int)l->config->knob[KNOB_COPIES];
-    int shared_bytes = SIDE * (STAGES<SIDE> * 2 * STEP_BYTES + sizeof(window_corner));
-    return launch_kernel(
-        l, square_tiles<Multiplier, SIDE>,
-        {row_tiles * col_tiles * p.batches * p.splits, TILE_THREADS, shared_bytes, 0, true}, p, g);
+    g.word_step =
+        !p.operand[PRODUCT_X].by_pixel || count_tap_chunks(&p) % STEP_CHUNKS == 0 ? STEP_CHUNKS : 1;
+    for (int i = PRODUCT_X; i <= PRODUCT_W; i++)
+        g.by_columns[i] = has_plain_columns(&p, i);
+    int shared_bytes = STAGES<SIDE> * Multiplier::STAGE_BYTES + SIDE * sizeof(window_corner);
+    /* Blocks that start early crowd onto the first free processors, unless they lack the room. */
+    int64_t blocks = row_tiles * col_tiles * p.batches * p.splits;
+    int64_t fair_share = ceil_div(blocks, l->machine->processors);
+    shared_bytes = (int)max64(shared_bytes, l->machine->shared_bytes / (fair_share + 1) + 1);
+    return launch_kernel(l, square_tiles<Multiplier, SIDE>,
+                         {blocks, TILE_THREADS, shared_bytes, 0, true}, p, g);
 }
 
-template <typename Multiplier>
+template <typename Small, typename Large>
 ops_status launch_tiles(const launch *l, const gpu_product *p) {
-    return l->config->knob[KNOB_ROWS] == LARGE_TILE
-               ? launch_tiles_of<Multiplier, LARGE_TILE>(l, *p)
-               : launch_tiles_of<Multiplier, SMALL_TILE>(l, *p);
+    return l->config->knob[KNOB_ROWS] == LARGE_TILE ? launch_tiles_of<Large, LARGE_TILE>(l, *p)
+                                                    : launch_tiles_of<Small, SMALL_TILE>(l, *p);
+}
+
+template <typename T>
+ops_status launch_mma(const launch *l, const gpu_product *p) {
+    return launch_tiles<on_tensor_cores<T, SMALL_TILE>, on_tensor_cores<T, LARGE_TILE>>(l, p);
 }
 
 #endif

@@ -20,6 +20,13 @@ static inline int64_t count_steps(const gpu_product *p) {
     return ceil_div(count_tap_chunks(p) * product_taps(p), STEP_BYTES / CHUNK_BYTES);
 }
 
+/* Whether the fma engine can load a factor in whole chunks. Otherwise it transposes word by word.
+ */
+static inline bool has_plain_columns(const gpu_product *p, int operand) {
+    return !p->operand[PRODUCT_X].by_pixel && has_aligned_columns(p, operand);
+}
+
+ops_status launch_mma_int8(const launch *l, const gpu_product *p);
 ops_status launch_mma_16_bits(const launch *l, const gpu_product *p);
 ops_status launch_mma_tf32(const launch *l, const gpu_product *p);
 ops_status launch_fma(const launch *l, const gpu_product *p);

@@ -86,12 +86,43 @@ static bool has_mappable_rows(const gpu_product *p, int operand) {
            is_mappable(p, operand, count_rows(p, operand), p->operand[operand].row);
 }
 
+/* wgmma reads 16-bit factors across the depth, and takes an f32 x from registers. */
+static bool has_mappable_columns(const gpu_product *p, int operand) {
+    int bytes = element_bytes(p, operand);
+    return (bytes == 2 || (bytes == 4 && operand == PRODUCT_X)) &&
+           has_aligned_columns(p, operand) &&
+           is_mappable(p, operand, p->channels, p->operand[operand].col);
+}
+
+/* An f32 w that lies across the depth is read in place as the x of the transposed product. */
+static bool runs_transposed(const gpu_product *p) {
+    if (element_bytes(p, PRODUCT_W) != 4 || p->operand[PRODUCT_X].by_pixel ||
+        p->operand[PRODUCT_Y].by_pixel || has_mappable_rows(p, PRODUCT_W) ||
+        !has_mappable_rows(p, PRODUCT_X))
+        return false;
+    gpu_product t = transposed_product(p);
+    return has_mappable_columns(&t, PRODUCT_X) && choose_ending(&t) == ENDING_TRANSPOSED;
+}
+
+gpu_product as_wgmma_runs(const gpu_product *p) {
+    return runs_transposed(p) ? transposed_product(p) : *p;
+}
+
 static bool reads(const gpu_product *p, int operand) {
     if (p->operand[operand].by_pixel)
         return has_mappable_windows(p);
-    return has_mappable_rows(p, operand) ||
-           (element_bytes(p, operand) == 2 && has_aligned_columns(p, operand) &&
-            is_mappable(p, operand, p->channels, p->operand[operand].col));
+    return has_mappable_rows(p, operand) || has_mappable_columns(p, operand) || runs_transposed(p);
+}
+
+static bool ends_plainly(const gpu_product *p, bool stores_by_tma) {
+    const epilogue *e = &p->epilogue;
+    if (!is_quantized(p))
+        return stores_by_tma && choose_ending(p) == ENDING_CLAMPED;
+    bool stores_bytes = element_bytes(p, PRODUCT_Y) == 1 && !p->operand[PRODUCT_Y].by_pixel &&
+                        has_aligned_rows(p, PRODUCT_Y) && p->n % CHUNK_BYTES == 0;
+    return (stores_by_tma || stores_bytes) && is_clamp(&e->act) && e->beta == 0 &&
+           !e->dtype[PRODUCT_RESIDUAL] && !e->dtype[PRODUCT_W_ZERO] &&
+           p->operand[PRODUCT_SCALE].row == 0 && p->operand[PRODUCT_BIAS].row == 0;
 }
 
 void route_operands(const gpu_product *p, wgmma_plan *plan) {
@@ -100,17 +131,17 @@ void route_operands(const gpu_product *p, wgmma_plan *plan) {
             plan->route[i] = is_deep(p) ? LOAD_DEEP_WINDOWS : LOAD_WINDOWS;
         else
             plan->route[i] = has_mappable_rows(p, i) ? LOAD_ROWS : LOAD_COLUMNS;
-    plan->stores_by_tma = element_bytes(p, PRODUCT_Y) == 2 &&
-                          p->epilogue.dtype[PRODUCT_Y] == p->epilogue.dtype[PRODUCT_X] &&
-                          !p->operand[PRODUCT_Y].by_pixel && has_mappable_rows(p, PRODUCT_Y) &&
-                          p->n % chunk_elements(p) == 0;
+    int bytes = element_bytes(p, PRODUCT_Y);
+    plan->stores_by_tma = bytes > 1 && !p->operand[PRODUCT_Y].by_pixel &&
+                          has_mappable_rows(p, PRODUCT_Y) && p->n * bytes % CHUNK_BYTES == 0;
+    plan->ends_plainly = ends_plainly(p, plan->stores_by_tma);
 }
 
 /* The third axis steps by one chunk, so that any batch or tap is a coordinate on it. */
 static ops_status map_matrix(const gpu_product *p, int operand, tma_route route, int box_lines,
                              CUtensorMap *map) {
     const gpu_matrix *a = &p->operand[operand];
-    int64_t least, greatest, chunk = chunk_elements(p);
+    int64_t least, greatest, chunk = CHUNK_BYTES / element_bytes(p, operand);
     int64_t rows = count_rows(p, operand), cols = operand == PRODUCT_Y ? p->n : p->channels;
     bool by_rows = route == LOAD_ROWS;
     slab_range(p, operand, &least, &greatest);
@@ -119,7 +150,7 @@ static ops_status map_matrix(const gpu_product *p, int operand, tma_route route,
                     .rank = 3,
                     .shape = {by_rows ? cols : rows, by_rows ? rows : cols, greatest / chunk + 1},
                     .strides = {1, by_rows ? a->row : a->col, chunk},
-                    .as_tf32 = true};
+                    .as_tf32 = operand != PRODUCT_Y};
     return map_tiles(map, &t, (int[]){STEP_BYTES / element_bytes(p, operand), box_lines, 1});
 }
 
@@ -142,14 +173,17 @@ static ops_status map_image(const gpu_product *p, int pixels, CUtensorMap *map) 
 static ops_status map_factor(const gpu_product *p, const wgmma_plan *plan, int operand,
                              CUtensorMap *map) {
     tma_route route = plan->route[operand];
-    int lines = route == LOAD_COLUMNS ? PANEL : operand == PRODUCT_X ? plan->rows : plan->cols;
+    int lines = route == LOAD_COLUMNS  ? STEP_BYTES / element_bytes(p, operand)
+                : operand == PRODUCT_X ? plan->rows
+                                       : plan->cols;
     if (plan->shared == (operand == PRODUCT_X ? SHARES_X : SHARES_W))
         lines /= 2;
     return route >= LOAD_WINDOWS ? map_image(p, lines, map)
                                  : map_matrix(p, operand, route, lines, map);
 }
 
-static ops_status run(const launch *l, const gpu_product *p) {
+static ops_status run(const launch *l, const gpu_product *given) {
+    const gpu_product product = as_wgmma_runs(given), *p = &product;
     wgmma_plan plan;
     wgmma_maps maps = {0};
     plan_wgmma(l->machine, p, l->config->knob, &plan);
@@ -160,9 +194,12 @@ static ops_status run(const launch *l, const gpu_product *p) {
     switch (p->epilogue.dtype[PRODUCT_X]) {
     case OPS_F16: return launch_wgmma_f16(l, p, &plan, &maps);
     case OPS_BF16: return launch_wgmma_bf16(l, p, &plan, &maps);
+    case OPS_F8_E4M3: return launch_wgmma_fp8(l, p, &plan, &maps);
+    case OPS_S8:
+    case OPS_U8: return launch_wgmma_int8(l, p, &plan, &maps);
     default: return launch_wgmma_tf32(l, p, &plan, &maps);
     }
 }
 
-const gpu_engine wgmma_engine = {refuse, reads, .rounds_f32 = true, .propose = propose_wgmma,
+const gpu_engine wgmma_engine = {refuse, reads, .tensor_cores = true, .propose = propose_wgmma,
                                  .run = run};

@@ -10,12 +10,11 @@ enum { SHARES_NOTHING, SHARES_X, SHARES_W };
 
 enum {
     WGMMA_ROWS = 64,
-    PANEL = 64, /* the width of a box whose rows run across the depth */
+    PANEL = 64, /* the width of a 16-bit box whose rows run across the depth */
     MOST_STAGES = 12,
     MOST_TEAMS = 3,
     /* Each consumer warp has two buffers of one fragment for its stores. */
     STORE_BYTES_PER_GROUP = 4 * 2 * 2048,
-    SWIZZLE_PERIOD = 1024,
     BARRIER_BYTES = 256
 };
 
@@ -36,6 +35,9 @@ typedef struct wgmma_plan {
     int blocks, shared_bytes;
     tma_route route[2];
     bool stores_by_tma;
+    bool ends_plainly; /* see wgmma_stores.cuh and wgmma_quantized.cuh */
+    bool streams_w;    /* it is large, and read once */
+    bool lean;         /* KNOB_LEAN */
 } wgmma_plan;
 
 typedef struct wgmma_maps {
@@ -45,9 +47,13 @@ typedef struct wgmma_maps {
 /* One for each type, to compile side by side. */
 typedef ops_status wgmma_launcher(const launch *l, const gpu_product *p, const wgmma_plan *plan,
                                   const wgmma_maps *maps);
-wgmma_launcher launch_wgmma_f16, launch_wgmma_bf16, launch_wgmma_tf32;
+wgmma_launcher launch_wgmma_f16, launch_wgmma_bf16, launch_wgmma_tf32, launch_wgmma_int8,
+    launch_wgmma_fp8;
 
-/* Fills in `route` and `stores_by_tma`. */
+/* The product itself, or its transpose. Plans are for this one. */
+gpu_product as_wgmma_runs(const gpu_product *p);
+
+/* Fills in `route`, `stores_by_tma` and `ends_plainly`. */
 void route_operands(const gpu_product *p, wgmma_plan *plan);
 
 void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgmma_plan *plan);

@@ -56,11 +56,14 @@ DEVICE window_tap window_of(const device_product &p, const schedule &s, uint32_t
 template <typename T, int WHICH, tma_route ROUTE, bool HALVED>
 DEVICE void load_factor(const device_product &p, const schedule &s, const CUtensorMap &map,
                         ring r) {
+    constexpr int DEPTH = depth_cursor<T>::DEPTH; /* also the width of a box across the depth */
     int size = WHICH == PRODUCT_X ? s.rows : s.cols;
-    int skipped = HALVED ? blockIdx.x % 2 * (ROUTE == LOAD_COLUMNS ? PANEL : size) / 2 : 0;
+    int skipped = HALVED ? blockIdx.x % 2 * (ROUTE == LOAD_COLUMNS ? DEPTH : size) / 2 : 0;
     r.stages_start += ((WHICH == PRODUCT_X ? 0 : s.rows) + skipped) * STEP_BYTES;
     auto load = [&](uint32_t to, int x, int y, int slab) {
-        if (HALVED)
+        if (WHICH == PRODUCT_W && s.streams_w)
+            tma_stream(to, map, r.full(r.stage), HALVED ? BOTH_BLOCKS : 0, x, y, slab);
+        else if (HALVED)
             tma_multicast(to, map, r.full(r.stage), BOTH_BLOCKS, x, y, slab);
         else
             tma_load(to, map, r.full(r.stage), x, y, slab);
@@ -81,7 +84,7 @@ DEVICE void load_factor(const device_product &p, const schedule &s, const CUtens
                 load(r.data(), at.channel, row + skipped, slab);
             } else if constexpr (ROUTE == LOAD_COLUMNS) {
 #pragma unroll 1
-                for (int first = 0; first < size; first += PANEL)
+                for (int first = 0; first < size; first += DEPTH)
                     load(r.data() + first * STEP_BYTES, row + first, at.channel + skipped, slab);
             } else {
                 window.channel = (int)start + at.channel, window.tap = at.shift;
@@ -96,31 +99,41 @@ template <typename T, int WHICH, bool HALVED>
 DEVICE void route_factor(const device_product &p, const schedule &s, const wgmma_maps &maps,
                          const ring &r) {
     tma_route route = s.route[WHICH];
-    if (route == LOAD_ROWS)
-        load_factor<T, WHICH, LOAD_ROWS, HALVED>(p, s, maps.factor[WHICH], r);
-    else if (WHICH == PRODUCT_W || route == LOAD_COLUMNS)
-        load_factor<T, WHICH, LOAD_COLUMNS, HALVED>(p, s, maps.factor[WHICH], r);
-    else if (route == LOAD_WINDOWS)
-        load_factor<T, WHICH, LOAD_WINDOWS, HALVED>(p, s, maps.factor[WHICH], r);
-    else
-        load_factor<T, WHICH, LOAD_DEEP_WINDOWS, HALVED>(p, s, maps.factor[WHICH], r);
+    const CUtensorMap &map = maps.factor[WHICH];
+    if constexpr (WHICH == PRODUCT_X && !std::is_same_v<T, e4m3>) {
+        if (route == LOAD_WINDOWS)
+            return load_factor<T, WHICH, LOAD_WINDOWS, HALVED>(p, s, map, r);
+        if (route == LOAD_DEEP_WINDOWS)
+            return load_factor<T, WHICH, LOAD_DEEP_WINDOWS, HALVED>(p, s, map, r);
+    }
+    if constexpr (sizeof(T) == 2 || (sizeof(T) == 4 && WHICH == PRODUCT_X))
+        if (route == LOAD_COLUMNS)
+            return load_factor<T, WHICH, LOAD_COLUMNS, HALVED>(p, s, map, r);
+    load_factor<T, WHICH, LOAD_ROWS, HALVED>(p, s, map, r);
 }
 
-/* While the kernel before this one ends, the first weights can already leave device memory. */
+/* While the kernel before this one ends, the first weights can already leave device memory. Lean
+ * blocks start so early that they fetch all of both factors, each block its part. */
 template <typename T>
-DEVICE void prefetch_weights(const device_product &p, const schedule &s, const CUtensorMap &map) {
-    tile t = s.locate(s.first_tile());
-    if (s.route[PRODUCT_W] != LOAD_ROWS || t.row >= s.rows * s.cluster_size())
+DEVICE void prefetch_factor(const device_product &p, const schedule &s, const CUtensorMap &map,
+                            int which) {
+    bool is_w = which == PRODUCT_W, halved = s.shared == (is_w ? SHARES_W : SHARES_X);
+    if (s.route[which] != LOAD_ROWS || !(is_w || s.lean))
         return;
-    int slab = slab_at<T>(p.batch_offset(PRODUCT_W, t.batch));
-    int col = t.col + (s.shared == SHARES_W ? blockIdx.x % 2 * s.cols / 2 : 0);
-    depth_cursor<T> at(p, s, t.first_step);
+    tile t = s.locate(s.first_tile());
+    int reader = (is_w ? t.row / s.rows : t.col / s.cols) / (halved ? 2 : 1);
+    int readers = s.lean ? (int)(is_w ? s.row_tiles : s.col_tiles) : 1;
+    int row = (is_w ? t.col : t.row) + (halved ? blockIdx.x % 2 * (is_w ? s.cols : s.rows) / 2 : 0);
+    int slab = slab_at<T>(p.batch_offset(which, t.batch));
+    int end = reader >= readers ? 0 : s.lean ? t.steps : min(t.steps, s.stages);
 #pragma unroll 1
-    for (int step = min(t.steps, s.stages); step > 0; step--, at.advance(p, s))
-        tma_prefetch(map, at.channel, col, slab + at.w_slab);
+    for (int step = reader; step < end; step += readers) {
+        depth_cursor<T> at(p, s, t.first_step + step);
+        tma_prefetch(map, at.channel, row, slab + (is_w ? at.w_slab : 0));
+    }
 }
 
-/* `role` is a factor to load, or else the prefetch. */
+/* `role` is a factor to load, or 2 more than one to prefetch. */
 template <typename T>
 DEVICE void produce(const device_product &p, const schedule &s, const wgmma_maps &maps,
                     const ring &r, int role) {
@@ -131,7 +144,7 @@ DEVICE void produce(const device_product &p, const schedule &s, const wgmma_maps
         s.shared == SHARES_W ? route_factor<T, PRODUCT_W, true>(p, s, maps, r)
                              : route_factor<T, PRODUCT_W, false>(p, s, maps, r);
     else
-        prefetch_weights<T>(p, s, maps.factor[PRODUCT_W]);
+        prefetch_factor<T>(p, s, maps.factor[role - 2], role - 2);
 }
 
 #endif

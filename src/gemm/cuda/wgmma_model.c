@@ -8,6 +8,9 @@ enum { BAND_COLUMNS = 2048 };
 
 enum { SHORT_SUM_STEPS = 8 };
 
+/* Of shared memory, for each block. */
+enum { RESERVED_BYTES = 1024 };
+
 static const struct tile_shape {
     int rows, cols, teams;
 } shapes[] = {{64, 64, 1},   {128, 64, 1},  {192, 64, 1},  {64, 128, 1},
@@ -20,7 +23,10 @@ static void plan_tiles(const machine *m, const gpu_product *p, wgmma_plan *plan)
     plan->col_tiles = ceil_div(p->n, width);
     plan->tiles = plan->row_tiles * plan->col_tiles * p->batches * p->splits;
     plan->band = (int)ceil_div(plan->col_tiles, ceil_div(p->n, BAND_COLUMNS));
-    plan->blocks = (int)min64(plan->tiles, m->processors / cluster) * cluster;
+    /* The fewest blocks that need no further wave: they draw less power, and keep in step. */
+    int64_t waves = ceil_div(plan->tiles, m->processors / cluster);
+    plan->blocks = (int)ceil_div(plan->tiles, waves) * cluster;
+    plan->streams_w = plan->row_tiles == 1 && has_large_weights(m, p);
 }
 
 static int64_t count_waves(const wgmma_plan *plan) {
@@ -31,7 +37,8 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
     *plan = (wgmma_plan){.rows = (int)knob[KNOB_ROWS],
                          .cols = (int)knob[KNOB_COLS],
                          .teams = (int)knob[KNOB_TEAMS],
-                         .shared = (int)knob[KNOB_SHARED]};
+                         .shared = (int)knob[KNOB_SHARED],
+                         .lean = knob[KNOB_LEAN]};
     plan->groups = plan->teams > 1 ? 1 : plan->rows == 4 * WGMMA_ROWS ? 2 : plan->rows / WGMMA_ROWS;
     plan->tap_steps = (int)ceil_div(p->channels * element_bytes(p, PRODUCT_X), STEP_BYTES);
     plan->steps = plan->tap_steps * (int)product_taps(p);
@@ -40,62 +47,119 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
     route_operands(p, plan);
 
     /* No more stages than can be used: the next kernel may start in the memory that is left. */
-    int fixed = SWIZZLE_PERIOD + plan->groups * plan->teams * STORE_BYTES_PER_GROUP + BARRIER_BYTES;
+    int fixed = plan->groups * plan->teams * STORE_BYTES_PER_GROUP + BARRIER_BYTES;
     int stage_bytes = (plan->rows + plan->cols) * STEP_BYTES;
-    int64_t fitting = min64((m->shared_bytes - fixed) / stage_bytes, MOST_STAGES);
+    int room = plan->lean ? (m->shared_bytes - RESERVED_BYTES) / 2 : m->shared_bytes;
+    int64_t fitting = min64((room - fixed) / stage_bytes, MOST_STAGES);
     plan->stages = (int)min64(fitting, count_waves(plan) * plan->split_steps);
     plan->shared_bytes = fixed + plan->stages * stage_bytes;
 }
 
-/* Fitted to the times of every tiling of some 70 problems on an H100. */
-#define CLOCK_UNDER_LOAD 0.87  /* of the highest; tensor cores draw the power that it needs */
-#define OUTPUTS_PER_CYCLE 32   /* of one step */
-#define SHARED_ROW_CYCLES 0.96 /* to write or read STEP_BYTES of shared memory */
-#define L2_BYTES_PER_CYCLE 57
-#define MULTICAST_COST 0.8 /* of a factor, against loading it twice */
-#define LOAD_DRAG 0.03     /* the part of the loads' time that never hides */
-#define LEAST_STEP_CYCLES 255
-#define FRAGMENT_CYCLES 490 /* for the epilogue of one warp's 16 x 64 */
-#define CROWDING 0.66       /* what each further warpgroup adds to that */
-#define ACTIVATED_FACTOR 2.7
-#define GENERAL_FACTOR 4.0
-#define REREAD_WEIGHTS 0.19 /* blocks that miss L2 for the same weights at once */
-#define OVERLAP_NORM 2.3    /* how well memory and arithmetic overlap: 1 not at all */
-#define START_SECONDS 1.75e-6
-#define CLUSTER_SECONDS 0.45e-6
+/* Fitted to the times of the tilings of some 110 problems on an H100. */
+#define OUTPUTS_PER_CYCLE 32 /* of one step */
+#define CLOCK_FACTOR 1.02
+#define SHARED_ROW_CYCLES 0.789 /* to write or read STEP_BYTES of shared memory */
+#define LEAST_STEP_CYCLES 199
+#define FP8_FACTOR 1.15     /* of a step that is added up in f32... */
+#define LONE_FP8_FACTOR 1.5 /* ...and if no other warpgroup multiplies meanwhile */
 
-static double step_cycles(const gpu_product *p, const wgmma_plan *plan) {
+/* Loads from L2. */
+#define LOAD_BYTES_PER_CYCLE 493 /* of one block alone... */
+#define LOAD_CROWDING 7.63       /* ...and what it adds to the time if all processors load */
+#define MULTICAST_X_COST 0.443   /* against loading the factor twice */
+#define MULTICAST_W_COST 0.418
+#define OFF_LINES_X_COST 2.32 /* of rows that do not start on L2's lines */
+#define OFF_LINES_W_COST 3.64
+#define STEP_NORM 1.86     /* how well loads and arithmetic overlap: 1 not at all */
+#define CLUSTER_DRAG 0.135 /* of steps, as two blocks wait for each other */
+
+/* The ending of one warp's 16 x 64. */
+#define PLAIN_CYCLES 300
+#define QUANTIZED_CYCLES 700
+#define WIDE_CYCLES 521 /* for a y of 32 bits */
+#define ACTIVATED_CYCLES 2160
+#define RESIDUAL_CYCLES 400
+#define GENERAL_CYCLES 3000
+#define ENDING_CROWDING 0.0583 /* what each further warpgroup adds to that */
+
+/* Device memory, and the call as a whole. */
+#define REREAD_WEIGHTS 0.163 /* blocks that miss L2 for the same weights at once */
+#define STREAMED_WEIGHTS 0.95
+#define MEMORY_NORM 2.4
+#define START_SECONDS 1.82e-6
+#define CLUSTER_SECONDS 0.154e-6
+#define CROWDED_START_SECONDS 0.248e-6 /* if the next kernel finds no room to start early */
+#define LEAN_GAIN_SECONDS 0.4e-6
+#define DRAIN_SECONDS_PER_BYTE 16.5e-12 /* of the last tile of y */
+
+static double norm(double a, double b, double order) {
+    return pow(pow(a, order) + pow(b, order), 1 / order);
+}
+
+static double loaded_rows(const gpu_product *p, const wgmma_plan *plan, int operand) {
+    bool is_x = operand == PRODUCT_X;
+    double rows = is_x ? fmin(plan->rows, (double)p->m) : fmin(plan->cols, (double)p->n);
+    if (plan->shared == (is_x ? SHARES_X : SHARES_W))
+        rows *= is_x ? MULTICAST_X_COST : MULTICAST_W_COST;
+    if (plan->route[operand] != LOAD_COLUMNS && !has_rows_on_lines(p, operand))
+        rows *= is_x ? OFF_LINES_X_COST : OFF_LINES_W_COST;
+    return rows;
+}
+
+static double step_cycles(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
     double rows = plan->rows, cols = plan->cols;
-    double loaded = fmin(rows, (double)p->m) * (plan->shared == SHARES_X ? MULTICAST_COST : 1) +
-                    cols * (plan->shared == SHARES_W ? MULTICAST_COST : 1);
-    double loading = loaded * STEP_BYTES / L2_BYTES_PER_CYCLE;
+    double loading = (loaded_rows(p, plan, PRODUCT_X) + loaded_rows(p, plan, PRODUCT_W)) *
+                     STEP_BYTES / LOAD_BYTES_PER_CYCLE *
+                     (1 + LOAD_CROWDING * plan->blocks / m->processors);
     double shared_memory =
         SHARED_ROW_CYCLES * (rows / WGMMA_ROWS * (WGMMA_ROWS + cols) + rows + cols);
-    return fmax(fmax(rows * cols / OUTPUTS_PER_CYCLE, shared_memory),
-                fmax(loading, LEAST_STEP_CYCLES)) +
-           LOAD_DRAG * loading;
+    double tensor_cores = rows * cols / OUTPUTS_PER_CYCLE;
+    if (p->epilogue.form == FORM_FP8)
+        tensor_cores *= plan->groups == 1 ? LONE_FP8_FACTOR : FP8_FACTOR;
+    return norm(fmax(fmax(tensor_cores, shared_memory), LEAST_STEP_CYCLES), loading, STEP_NORM) *
+           (plan->shared ? 1 + CLUSTER_DRAG : 1);
 }
 
-static double finish_cycles(const gpu_product *p, const wgmma_plan *plan) {
+static double fragment_cycles(const gpu_product *p, const wgmma_plan *plan) {
     ending kind = choose_ending(p);
-    double factor = kind == ENDING_GENERAL     ? GENERAL_FACTOR
-                    : kind == ENDING_ACTIVATED ? ACTIVATED_FACTOR
-                                               : 1;
-    int fragments = plan->rows / WGMMA_ROWS / plan->groups * (plan->cols / PANEL);
-    return fragments * FRAGMENT_CYCLES * factor * (1 + CROWDING * (plan->groups - 1));
+    if (kind == ENDING_GENERAL || (kind == ENDING_QUANTIZED && !plan->ends_plainly))
+        return GENERAL_CYCLES;
+    double residual = p->epilogue.dtype[PRODUCT_RESIDUAL] ? RESIDUAL_CYCLES : 0;
+    if (element_bytes(p, PRODUCT_Y) == sizeof(float))
+        return WIDE_CYCLES + residual;
+    return residual + (kind == ENDING_ACTIVATED   ? ACTIVATED_CYCLES
+                       : kind == ENDING_QUANTIZED ? QUANTIZED_CYCLES
+                                                  : PLAIN_CYCLES);
 }
 
-static double cost(const machine *m, const gpu_product *p, const int64_t *knob) {
+static double memory_seconds(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
+    double weights = (double)p->batches * (double)p->n * (double)product_taps(p) *
+                     (double)p->channels * element_bytes(p, PRODUCT_W);
+    double extra = plan->streams_w       ? STREAMED_WEIGHTS - 1
+                   : plan->row_tiles > 1 ? REREAD_WEIGHTS
+                                         : 0;
+    return cuda_memory_seconds(m, product_bytes(p) + extra * weights);
+}
+
+static double fixed_seconds(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
+    double start = plan->lean                         ? -LEAN_GAIN_SECONDS
+                   : 2 * plan->blocks > m->processors ? CROWDED_START_SECONDS
+                                                      : 0;
+    return START_SECONDS + start + (plan->shared ? CLUSTER_SECONDS : 0) +
+           DRAIN_SECONDS_PER_BYTE * plan->rows * plan->cols * element_bytes(p, PRODUCT_Y);
+}
+
+static double cost(const machine *m, const gpu_product *given, const int64_t *knob) {
+    const gpu_product product = as_wgmma_runs(given), *p = &product;
     wgmma_plan plan;
     plan_wgmma(m, p, knob, &plan);
-    double waves = (double)count_waves(&plan);
-    double sum = step_cycles(p, &plan) * plan.split_steps, finish = finish_cycles(p, &plan);
+    int fragments = plan.rows / WGMMA_ROWS / plan.groups * (plan.cols / PANEL);
+    double waves = (double)count_waves(&plan), sum = step_cycles(m, p, &plan) * plan.split_steps;
+    double finish =
+        fragments * fragment_cycles(p, &plan) * (1 + ENDING_CROWDING * (plan.groups - 1));
     double cycles = fmax(waves * sum + finish, ceil(waves / plan.teams) * (sum + finish));
-    double weight_bytes = (double)p->batches * (double)p->n * plan.steps * STEP_BYTES;
-    double bytes = product_bytes(p) + (plan.row_tiles > 1 ? REREAD_WEIGHTS * weight_bytes : 0);
-    double both = pow(cycles / (CLOCK_UNDER_LOAD * m->clock), OVERLAP_NORM) +
-                  pow(cuda_memory_seconds(m, bytes), OVERLAP_NORM);
-    return START_SECONDS + (plan.shared ? CLUSTER_SECONDS : 0) + pow(both, 1 / OVERLAP_NORM);
+    return fixed_seconds(m, p, &plan) +
+           norm(cycles / (CLOCK_FACTOR * m->clock), memory_seconds(m, p, &plan), MEMORY_NORM);
 }
 
 static bool is_worth_trying(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
@@ -111,7 +175,14 @@ static bool is_worth_trying(const machine *m, const gpu_product *p, const wgmma_
                                     : plan->shared != SHARES_W || p->m > plan->rows;
 }
 
-void propose_wgmma(const machine *m, const gpu_product *p, tilings *to) {
+/* Two blocks of one consumer warpgroup have the registers to share a processor. */
+static bool can_be_lean(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
+    return plan->groups * plan->teams == 1 && count_waves(plan) == 1 && !plan->shared &&
+           product_bytes(p) < (double)m->l2_bytes / 4;
+}
+
+void propose_wgmma(const machine *m, const gpu_product *given, tilings *to) {
+    const gpu_product product = as_wgmma_runs(given), *p = &product;
     for (int i = 0; i < COUNT_OF(shapes); i++)
         for (int shared = SHARES_NOTHING; shared <= SHARES_W; shared++) {
             int64_t knob[MAX_KNOBS] = {
@@ -119,7 +190,11 @@ void propose_wgmma(const machine *m, const gpu_product *p, tilings *to) {
                 shapes[i].cols, [KNOB_TEAMS] = shapes[i].teams, [KNOB_SHARED] = shared};
             wgmma_plan plan;
             plan_wgmma(m, p, knob, &plan);
-            if (is_worth_trying(m, p, &plan))
+            if (!is_worth_trying(m, p, &plan))
+                continue;
+            offer_tiling(to, knob, plan.tiles * (shared ? 2 : 1), plan.steps, cost);
+            knob[KNOB_LEAN] = 1;
+            if (can_be_lean(m, p, &plan))
                 offer_tiling(to, knob, plan.tiles * (shared ? 2 : 1), plan.steps, cost);
         }
 }

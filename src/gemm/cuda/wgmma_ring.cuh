@@ -52,6 +52,9 @@ struct schedule : wgmma_plan {
     }
 };
 
+/* The swizzle repeats after 1024 bytes. */
+extern __shared__ __align__(1024) char swizzled_memory[];
+
 /* The block's shared memory, and one thread's position in the ring. */
 struct ring {
     uint32_t stages_start, stage_bytes, barriers;
@@ -59,14 +62,15 @@ struct ring {
     int stages, stage = 0, parity = 0;
 
     DEVICE ring(const schedule &s) : stage_bytes((s.rows + s.cols) * STEP_BYTES), stages(s.stages) {
-        extern __shared__ char memory[];
-        uint32_t skip = -shared_address(memory) % SWIZZLE_PERIOD;
-        stages_start = shared_address(memory) + skip;
-        store_buffers = memory + skip + stages * stage_bytes;
+        stages_start = shared_address(swizzled_memory);
+        store_buffers = swizzled_memory + stages * stage_bytes;
         barriers = shared_address(store_buffers) + s.groups * s.teams * STORE_BYTES_PER_GROUP;
     }
     DEVICE uint32_t data() const {
         return stages_start + stage * stage_bytes;
+    }
+    DEVICE const char *stage_memory() const {
+        return swizzled_memory + stage * stage_bytes;
     }
     DEVICE uint32_t full(int index) const {
         return barriers + 8 * index;
@@ -90,7 +94,7 @@ struct ring {
 /* Batches and taps are the third coordinate of a map, which counts chunks from `data`. */
 template <typename T>
 DEVICE int slab_at(int64_t offset) {
-    return (int)(offset >> (sizeof(T) == 2 ? 3 : 2));
+    return (int)(offset >> (4 - sizeof(T) / 2));
 }
 
 #endif
