@@ -174,3 +174,15 @@ GPU_TEST(conv_keeps_nan_within_its_windows) {
         workload_destroy(&w);
     }
 }
+
+GPU_TEST(gemm_residuals_are_right_in_every_tile) {
+    check_case("gemm m=264 n=264 k=72 tb=1 bias=1 residual=1 act=relu dtype=f16");
+    check_case("gemm m=136 n=136 k=8 batch=70 tb=1 residual=1 residual.inplace=1 dtype=bf16");
+}
+
+GPU_TEST(gemm_in_tf32_reads_either_factor_across_the_depth) {
+    check_case("gemm m=264 n=200 k=136 bias=1 act=relu math=tf32");
+    check_case("gemm m=200 n=264 k=136 ta=1 tb=1 bias=1 math=tf32");
+    check_case("gemm m=136 n=136 k=8 batch=70 math=tf32");
+    check_case("gemm m=9 n=24 k=2056 bias=1 math=tf32");
+}

@@ -1,22 +1,13 @@
-/* int8 GEMM and convolution on the CPU. An s32 output has a bound of 0, so it must be exact. */
+/* int8 GEMM and convolution. An s32 output has a bound of 0, so it must be exact. */
 #include "tests/values.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#define CPU_TEST(name)                                                                             \
-    static void on_cpu_##name(void);                                                               \
-    TEST(name) {                                                                                   \
-        if (testing_cuda())                                                                        \
-            skip();                                                                                \
-        on_cpu_##name();                                                                           \
-    }                                                                                              \
-    static void on_cpu_##name(void)
-
 #define SUMS " dtype=u8 output=s32"
 #define REQUANTIZED " scale=1 bias=1 y_scale=1 y_zero_point=1"
 
-CPU_TEST(every_tile_edge_is_exact) {
+TEST(every_tile_edge_is_exact) {
     static const int cols[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 31, 33, 48, 63, 64, 65, 130};
     for (int j = 0; j < LENGTH(cols); j++)
         for (int m = 1; m <= 7; m++)
@@ -25,7 +16,7 @@ CPU_TEST(every_tile_edge_is_exact) {
                        m % 3 == 0, RANDOM_WORD("u8", "s8"));
 }
 
-CPU_TEST(every_mix_of_signs_and_zero_points_is_exact) {
+TEST(every_mix_of_signs_and_zero_points_is_exact) {
     static const char *const bytes[] = {"u8", "s8"}, *const extents[] = {"0", "1", "row"};
     for (int i = 0; i < 24; i++)
         check_case("gemm m=8 n=19 k=37 dtype=%s weights=%s b_zero_point=%d a_zero_point=%s bias=1 "
@@ -33,7 +24,7 @@ CPU_TEST(every_mix_of_signs_and_zero_points_is_exact) {
                    bytes[i % 2], bytes[i / 2 % 2], i / 4 % 2, extents[i / 8], random_between(0, 1));
 }
 
-CPU_TEST(deep_sums_are_exact) {
+TEST(deep_sums_are_exact) {
     static const int depths[] = {1024, 1025, 2047, 2049, 4100};
     for (int i = 0; i < LENGTH(depths); i++)
         check_case("gemm m=7 n=17 k=%d tb=%d a_zero_point=1 b_zero_point=1" SUMS, depths[i], i % 2);
@@ -43,7 +34,7 @@ CPU_TEST(deep_sums_are_exact) {
 
 /* As in a trained layer, few weights are large. The inputs are all large, so that a pair of weights
  * saturates 16 bits if it can. */
-CPU_TEST(a_few_large_weights_among_small_ones_are_exact) {
+TEST(a_few_large_weights_among_small_ones_are_exact) {
     static const char *const lines[] = {
         "gemm m=7 n=70 k=2501 packed=1", "gemm m=1 n=17 k=90 batch=3 packed=1",
         "conv c=30 k=42 groups=2 in=4x4 kernel=3 pad=1 w_zero_point=1"};
@@ -66,7 +57,7 @@ CPU_TEST(a_few_large_weights_among_small_ones_are_exact) {
     }
 }
 
-CPU_TEST(the_deepest_sums_do_not_overflow) {
+TEST(the_deepest_sums_do_not_overflow) {
     check_values(PATTERNS({"a", VALUES(255)}, {"b", VALUES(-128)}),
                  PATTERNS({"y", VALUES(-255.0 * 128 * 65793)}), 0, "gemm m=1 n=2 k=65793" SUMS);
     check_values(PATTERNS({"a", VALUES(-128)}, {"b", VALUES(-128)}),
@@ -84,7 +75,7 @@ CPU_TEST(the_deepest_sums_do_not_overflow) {
                  "conv c=3 k=3 groups=3 in=259 kernel=259 weights=u8" SUMS);
 }
 
-CPU_TEST(pairs_of_products_do_not_saturate) {
+TEST(pairs_of_products_do_not_saturate) {
     for (int i = 0; i < REPEAT_COUNTS; i++) {
         int n = repeat_counts[i];
         check_values(PATTERNS({"a", VALUES(200)}, {"b", VALUES(100)}),
@@ -99,7 +90,7 @@ CPU_TEST(pairs_of_products_do_not_saturate) {
     }
 }
 
-CPU_TEST(padding_is_the_zero_point) {
+TEST(padding_is_the_zero_point) {
     for (int i = 0; i < REPEAT_COUNTS * 2; i++) {
         int n = repeat_counts[i / 2], groups = i % 2 ? n : 1;
         check_values(PATTERNS({"x", VALUES(130)}, {"x_zero_point", VALUES(128)}, {"w", VALUES(1)}),
@@ -109,7 +100,7 @@ CPU_TEST(padding_is_the_zero_point) {
     }
 }
 
-CPU_TEST(requantizing_rounds_to_even_then_adds_the_zero_point_then_clamps) {
+TEST(requantizing_rounds_to_even_then_adds_the_zero_point_then_clamps) {
     static const struct {
         double zero, y[7];
     } rows[] = {{0, {0, 2, 2, -2, -128, 127, 0}}, {1, {1, 3, 3, -1, -128, 127, 1}}};
@@ -122,7 +113,7 @@ CPU_TEST(requantizing_rounds_to_even_then_adds_the_zero_point_then_clamps) {
                      7 * repeat_counts[i / 2]);
 }
 
-CPU_TEST(every_epilogue_is_right) {
+TEST(every_epilogue_is_right) {
     static const char *const epilogues[] = {
         "output=u8 act=relu" REQUANTIZED,
         "output=s8 act=clamp clamp_min=-0.5 clamp_max=0.7 alpha=-1.5" REQUANTIZED,
@@ -145,7 +136,7 @@ CPU_TEST(every_epilogue_is_right) {
                "bias.dtype=s32 residual.shape=35");
 }
 
-CPU_TEST(batches_broadcast_and_any_strides_work) {
+TEST(batches_broadcast_and_any_strides_work) {
     for (int packed = 0; packed <= 1; packed++) {
         check_case("gemm m=5 n=18 k=7 batch=2x3 a_zero_point=row packed=%d" SUMS, packed);
         check_case("gemm m=5 n=18 k=7 batch=2x3 b.shape=7x18 a_scale=row dtype=u8 packed=%d",
@@ -163,7 +154,7 @@ CPU_TEST(batches_broadcast_and_any_strides_work) {
     }
 }
 
-CPU_TEST(empty_sums_owe_their_epilogue) {
+TEST(empty_sums_owe_their_epilogue) {
     for (int packed = 0; packed <= 1; packed++) {
         check_case("gemm m=5 n=17 k=0 bias=1 a_zero_point=1 packed=%d" SUMS, packed);
         check_case("gemm m=5 n=17 k=9 alpha=0 residual=1 dtype=s8 packed=%d", packed);
@@ -172,7 +163,7 @@ CPU_TEST(empty_sums_owe_their_epilogue) {
     }
 }
 
-CPU_TEST(the_layers_of_networks_are_exact) {
+TEST(the_layers_of_networks_are_exact) {
     static const char *const layers[] = {
         "c=3 k=17 in=11x13 kernel=7 stride=2 pad=3",
         "c=33 k=20 in=5x7 kernel=3 pad=1",
@@ -185,7 +176,8 @@ CPU_TEST(the_layers_of_networks_are_exact) {
     };
     for (int i = 0; i < LENGTH(layers); i++)
         check_case("conv %s x_zero_point=1 bias=1" SUMS, layers[i]);
-    assert_true(solver_has_run("conv.int8") && solver_has_run("conv.int8_lanes"));
+    if (!testing_cuda())
+        assert_true(solver_has_run("conv.int8") && solver_has_run("conv.int8_lanes"));
 }
 
 static void check_random_convolution(int transposed) {
@@ -211,12 +203,12 @@ static void check_random_convolution(int transposed) {
                RANDOM_WORD("u8", "s8"), random_between(0, 1));
 }
 
-CPU_TEST(random_convolutions_are_exact) {
+TEST(random_convolutions_are_exact) {
     for (int i = 0; i < 45; i++)
         check_random_convolution(i % 3 == 0);
 }
 
-CPU_TEST(a_workspace_limit_of_zero_is_met) {
+TEST(a_workspace_limit_of_zero_is_met) {
     ops_context_options options = test_options();
     options.workspace_limit = 0;
     ops_context *usual = context;
@@ -235,10 +227,12 @@ static bool has_same_y(workload *w, const instance *after, const ops_choice *cho
            FAILED("y differs from the portable kernels'");
 }
 
-CPU_TEST(scaled_outputs_have_the_same_bits_on_every_instruction_set) {
+TEST(scaled_outputs_have_the_same_bits_on_every_instruction_set) {
     static const char *const lines[] = {
         "gemm m=9 n=70 k=50 dtype=s8 a_scale=row scale=1 bias=1 bias.dtype=f32 residual=1",
         "conv c=20 k=20 groups=20 in=9x9 kernel=3 dtype=u8 output=u8 act=relu" REQUANTIZED};
+    if (testing_cuda())
+        skip();
     ops_context_options options = test_options();
     options.isa = "portable";
     ops_context *portable;
