@@ -4,14 +4,12 @@
 
 #include <ops/norm_backward.h>
 
-/* The members of an argument struct; those that it lacks point to a null. */
+/* The members of an argument struct that point to the tensors these norms share. */
 typedef struct gradient_members {
     const ops_tensor *const *x, *const *scale, *const *mean, *const *inv_std, *const *dy;
     const ops_tensor *const *dx, *const *dscale, *const *dshift;
     int statistics_rank; /* as oneDNN sees them */
 } gradient_members;
-
-static const ops_tensor *const absent = NULL;
 
 static unsigned flags_of(const gradient_members *m) {
     return (*m->scale ? dnnl_use_scale : 0U) | (*m->dshift ? dnnl_use_shift : 0U);
@@ -109,34 +107,27 @@ dnnl_status_t prepare_groupnorm_backward(job *j) {
     return bind_members(j, &m);
 }
 
-static dnnl_status_t prepare_rows(job *j, const gradient_members *m, int axis, unsigned flags) {
-    const ops_tensor *x = *m->x;
-    if (x->rank < 2 || (axis != -1 && axis != x->rank - 1) || !spans_row(*m->scale, x) ||
-        !spans_row(*m->dshift, x))
-        return REFUSE(j, "oneDNN normalizes, scales and shifts along the last of several axes");
-    DNNL(find_variance(j, m));
-    flags |= flags_of(m);
-    DNNL(dnnl_layer_normalization_forward_primitive_desc_create(
-        forward_hint(j), j->engine, dnnl_forward_training, describe(j, x), describe(j, *m->dy),
-        NULL, 0, flags, NULL));
-    DNNL(dnnl_layer_normalization_backward_primitive_desc_create(
-        next_description(j), j->engine, direction_of(m), describe(j, *m->dx), describe(j, *m->dy),
-        describe(j, x), NULL, 0, flags, *forward_hint(j), NULL));
-    return bind_members(j, m);
-}
-
 dnnl_status_t prepare_layernorm_backward(job *j) {
     const ops_layernorm_backward_args *n = j->args;
-    const gradient_members m = {&n->x,  &n->scale,  &n->mean,   &n->inv_std,   &n->dy,
-                                &n->dx, &n->dscale, &n->dshift, n->x->rank - 1};
+    const ops_tensor *x = n->x;
+    const gradient_members m = {&n->x,  &n->scale,  &n->mean,   &n->inv_std, &n->dy,
+                                &n->dx, &n->dscale, &n->dshift, x->rank - 1};
     DNNL(check_members(j, &m, n->accumulate, n->residual || n->dsum || n->dresidual));
-    return prepare_rows(j, &m, n->axis, 0);
+    if (x->rank < 2 || (n->axis != -1 && n->axis != x->rank - 1) || !spans_row(n->scale, x) ||
+        !spans_row(n->dshift, x))
+        return REFUSE(j, "oneDNN normalizes, scales and shifts along the last of several axes");
+    DNNL(find_variance(j, &m));
+    DNNL(dnnl_layer_normalization_forward_primitive_desc_create(
+        forward_hint(j), j->engine, dnnl_forward_training, describe(j, x), describe(j, n->dy), NULL,
+        0, flags_of(&m), NULL));
+    DNNL(dnnl_layer_normalization_backward_primitive_desc_create(
+        next_description(j), j->engine, direction_of(&m), describe(j, n->dx), describe(j, n->dy),
+        describe(j, x), NULL, 0, flags_of(&m), *forward_hint(j), NULL));
+    return bind_members(j, &m);
 }
 
+/* For x = [1, 0], inv_std = 1 and dy = [1, 1], oneDNN 3.13 gives a dx[1] of 0, where it is 1. */
 dnnl_status_t prepare_rmsnorm_backward(job *j) {
-    const ops_rmsnorm_backward_args *n = j->args;
-    const gradient_members m = {&n->x,  &n->scale,  &absent, &n->inv_std,   &n->dy,
-                                &n->dx, &n->dscale, &absent, n->x->rank - 1};
-    DNNL(check_members(j, &m, n->accumulate, n->residual || n->dsum || n->dresidual));
-    return prepare_rows(j, &m, n->axis, dnnl_rms_norm);
+    return REFUSE(
+        j, "oneDNN subtracts the average of the scaled dy, which is right only for layernorm");
 }

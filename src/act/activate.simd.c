@@ -133,7 +133,7 @@ SIMD_INLINE void leak_lanes(lanes_at at, const void *slopes, const void *x, void
 SIMD_INLINE void prelu_as(ops_dtype dtype, const void *slopes, act_span s, int64_t rows) {
     for (int64_t row = 0; row < rows; row++) {
         void *x = float_at(dtype, s.x, row * s.count), *y = float_at(dtype, s.y, row * s.count);
-        EACH_VECTOR(at, dtype, true, 0, s.count, leak_lanes(at, slopes, x, y));
+        OVER_RUN(at, dtype, true, 0, s.count, leak_lanes(at, slopes, x, y));
     }
 }
 

@@ -2,7 +2,35 @@
  * by vector through a call. */
 #include "act/chain.h"
 #include "act/derivative.h"
+#include "simd/functions.h"
 #include "simd/runs.h"
+
+#include <sleef.h>
+
+SIMD_INLINE vf if_positive(vf x, vf then, vf otherwise) {
+    return vf_select(vf_less(vf_zero(), x), then, otherwise);
+}
+
+/* For x up to 89. */
+SIMD_INLINE vf exponential(vf x, bool strict) {
+    return strict ? VF_SLEEF(exp, u10, x) : vf_exp_capped(x);
+}
+
+/* The sigmoid and its derivative, from an exponential that cannot overflow. */
+typedef struct logistic {
+    vf value, slope;
+} logistic;
+
+SIMD_INLINE logistic logistic_of(vf x, bool strict) {
+    vf e = exponential((vf)((vbits)x | INT32_MIN), strict);
+    vf larger = vf_div(vf_set(1), vf_add(e, vf_set(1))), smaller = vf_mul(e, larger);
+    return (logistic){if_positive(x, larger, smaller), vf_mul(larger, smaller)};
+}
+
+SIMD_INLINE vf silu_derivative(vf x, bool strict) {
+    logistic gate = logistic_of(x, strict);
+    return vf_fma(x, gate.slope, gate.value);
+}
 
 /* Beyond this, every gate is flat. Limiting x to it keeps its powers finite. */
 SIMD_INLINE vf within_reach(vf x) {
@@ -88,34 +116,42 @@ static bool has_form_for_y(const act_backward_problem *p) {
     return p->from_y && p->act.kind > OPS_ACT_LEAKY_RELU;
 }
 
+typedef struct chain_span {
+    const void *x, *dy;
+    void *dx;
+    int64_t count;
+    ops_dtype dtype;
+    bool takes_y, accumulate, stream;
+} chain_span;
+
 /* Takes the whole steps of a contiguous run, and tells how far they reach. The kind "none" stands
  * for the forms from y. */
-SIMD_INLINE int64_t chain_steps(ops_activation kind, activation act, chain_run r) {
-    const ops_dtype dtype = r.problem->dtype;
-    const bool accumulate = r.problem->accumulate, stream = r.stream && can_stream(r.data[DACT_DX]);
+SIMD_INLINE int64_t chain_steps(ops_activation kind, activation act, chain_span r) {
+    const ops_dtype dtype = r.dtype;
+    const bool accumulate = r.accumulate, stream = r.stream && can_stream(r.dx);
     int64_t i = 0;
     for (; i <= r.count - STEP; i += STEP) {
         vf x[CHAINS], d[CHAINS];
-        load_step(dtype, r.data[DACT_X], i, x);
-        load_step(dtype, r.data[DACT_DY], i, d);
+        load_step(dtype, r.x, i, x);
+        load_step(dtype, r.dy, i, d);
         UNROLLED_FOR (c, CHAINS)
             d[c] = kind == OPS_ACT_NONE ? chain_from_y(&act, x[c], d[c])
                                         : chain_from_x(kind, false, &act, x[c], d[c]);
         if (accumulate) {
-            load_step(dtype, r.data[DACT_DX], i, x);
+            load_step(dtype, r.dx, i, x);
             UNROLLED_FOR (c, CHAINS)
                 d[c] = vf_add(d[c], x[c]);
         }
-        store_step(dtype, r.data[DACT_DX], i, d, stream);
+        store_step(dtype, r.dx, i, d, stream);
     }
     return i;
 }
 
-static int64_t chain_contiguous(const activation *act, const chain_run *r) {
+static int64_t chain_contiguous(const activation *act, const chain_span *r) {
 #define STEPS_OF(kind)                                                                             \
     case kind: return chain_steps(kind, *act, *r)
 
-    if (has_form_for_y(r->problem))
+    if (r->takes_y)
         return chain_steps(OPS_ACT_NONE, *act, *r);
     if (act->strict && act->kind > OPS_ACT_LEAKY_RELU)
         return 0;
@@ -140,6 +176,12 @@ static int64_t chain_contiguous(const activation *act, const chain_run *r) {
     }
 }
 
+void chain_floats(const activation *act, const float *x, float *d, int64_t count) {
+    for (int64_t i = chain_contiguous(act, &(chain_span){x, d, d, count, OPS_F32}); i < count;
+         i += LANES)
+        vf_store(d + i, chain_any(act, vf_load(x + i), vf_load(d + i)));
+}
+
 SIMD_INLINE void chain_vector(const chain_run *r, lanes_at at, bool has_slopes) {
     const act_backward_problem *p = r->problem;
     const int64_t *step = p->elements.loops[0].stride;
@@ -160,7 +202,9 @@ static void chain(const chain_run *r) {
     activation act = p->act;
     if (slopes && step[DACT_SLOPES] == 0)
         act.kind = OPS_ACT_LEAKY_RELU, act.slope = (float)ops_element_get(p->dtype, slopes, 0);
-    int64_t i = contiguous ? chain_contiguous(&act, r) : 0;
+    const chain_span span = {r->data[DACT_X], r->data[DACT_DY],  r->data[DACT_DX], r->count,
+                             p->dtype,        has_form_for_y(p), p->accumulate,    r->stream};
+    int64_t i = contiguous ? chain_contiguous(&act, &span) : 0;
     for (; contiguous && step[DACT_SLOPES] == 1 && i <= r->count - LANES; i += LANES)
         chain_vector(r, whole_vector(p->dtype, i), true);
     for (; i < r->count; i += LANES)

@@ -31,7 +31,7 @@ static ops_status check_statistics(const void *args, const dnorm_call *c) {
 
 static ops_status check_shapes(const dnorm_call *c) {
     static const int pairs[][2] = {{DNORM_SCALE, DNORM_DSCALE}, {DNORM_RESIDUAL, DNORM_DRESIDUAL}};
-    const ops_tensor *x = c->tensor[DNORM_X];
+    const ops_tensor *x = c->forward.tensor[NORM_X];
     for (int t = 0; t < DNORM_TENSORS; t++) {
         if (!c->tensor[t])
             continue;
@@ -51,7 +51,7 @@ static ops_status check_shapes(const dnorm_call *c) {
 
 /* Gives a tensor's strides along the axes of x. */
 static ops_status find_strides(const dnorm_call *c, int t, dnorm_axis *axes) {
-    const ops_tensor *x = c->tensor[DNORM_X], *tensor = c->tensor[t];
+    const ops_tensor *x = c->forward.tensor[NORM_X], *tensor = c->tensor[t];
     int64_t strides[OPS_MAX_RANK] = {0};
     if (t < DNORM_IMAGES || is_row_norm(c->forward.kind))
         TRY(broadcast_strides(dnorm_name(c, t), tensor, x->rank, x->shape, strides));
@@ -119,7 +119,7 @@ static bool find_view(dnorm_problem *p, const dnorm_axis *axes, int rank, int fi
 }
 
 static ops_status find_axes(const dnorm_call *c, dnorm_problem *p) {
-    const ops_tensor *x = c->tensor[DNORM_X];
+    const ops_tensor *x = c->forward.tensor[NORM_X];
     dnorm_axis axes[OPS_MAX_RANK] = {0};
     for (int t = 0; t < DNORM_TENSORS; t++)
         if (c->tensor[t])

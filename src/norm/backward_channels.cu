@@ -19,13 +19,16 @@ constexpr int RUNS = 4;        /* loads of each tensor that a thread has under w
 constexpr int SLICE_RUNS = 16; /* the fewest for which a thread is worth its share of the setup */
 constexpr int WAVES = 4;       /* of blocks that measure a batch: more would lengthen `average` */
 constexpr int SECTOR_BYTES = 32;
+constexpr int MOST_PIXELS = INT32_MAX - RUNS * THREADS;
+constexpr double SEPARATE_PASSES = 5.8; /* five, at the share of the bandwidth that they reach */
 
 struct tiling {
     bool channels_last;
     int lanes, rows; /* a block's threads along the channels, and along the pixels */
     int width;       /* the channels of a tile */
     divisor inner;   /* whichever of lanes and rows neighbouring threads count */
-    radix tiles, slices, image_runs, group_channels;
+    divisor image_runs;
+    radix tiles, slices, group_channels;
     int64_t sets, set_runs, slice_runs, channels;
 
     void cut(int64_t most_slices) {
@@ -69,13 +72,12 @@ struct worker {
         active = row < g.rows && lane * OWN < width;
     }
 
-    DEVICE T *address(int tensor, int64_t run) const {
-        const int64_t image =
-            set + (g.image_runs.size < g.set_runs ? g.image_runs.quotient(run) : 0);
-        const int64_t pixel = (run - (image - set) * g.image_runs.size) * (ACROSS ? 1 : N);
-        return (T *)n.data[tensor] + image * n.view[IMAGES].stride[tensor] +
-               (first_channel + lane * OWN) * n.view[CHANNELS].stride[tensor] +
-               pixel * n.view[PIXELS].stride[tensor];
+    DEVICE T *address(int tensor, uint32_t run) const {
+        T *first = (T *)n.data[tensor] + set * n.view[IMAGES].stride[tensor] +
+                   (first_channel + lane * OWN) * n.view[CHANNELS].stride[tensor];
+        const uint32_t in_image = g.image_runs.peel(run);
+        return first + run * n.view[IMAGES].stride[tensor] +
+               in_image * (ACROSS || N == 1 ? n.view[PIXELS].stride[tensor] : N);
     }
 
     DEVICE terms terms_of(int64_t channel) const {
@@ -111,8 +113,8 @@ struct worker {
             const terms &t = table[lane * OWN + c];
             mean[c] = t.mean, gain[c] = t.inv_std * t.scale, shift[c] = t.shift;
         }
-        const int64_t end = min((slice + 1) * g.slice_runs, g.set_runs);
-        for (int64_t first = slice * g.slice_runs + row; first < end; first += RUNS * g.rows) {
+        const int end = (int)min((slice + 1) * g.slice_runs, g.set_runs);
+        for (int first = (int)(slice * g.slice_runs) + row; first < end; first += RUNS * g.rows) {
             packet<T, N> loaded[RUNS][DNORM_DY + 1];
             UNROLLED_FOR (r, RUNS)
                 UNROLLED_FOR (t, DNORM_DY + 1)
@@ -143,7 +145,7 @@ struct worker {
         __shared__ sum_pair all[OWN][THREADS];
         sum_pair sums[OWN] = {};
         if (active)
-            each_run(table, [&](int64_t, auto &centred, auto &d, auto &) {
+            each_run(table, [&](int, auto &centred, auto &d, auto &) {
                 UNROLLED_FOR (i, N) {
                     sum_pair &s = sums[i % OWN];
                     s = {s.plain + d[i], fmaf(d[i], centred[i], s.weighted)};
@@ -189,7 +191,7 @@ struct worker {
         float offset[OWN], slope[OWN];
         UNROLLED_FOR (c, OWN)
             offset[c] = table[lane * OWN + c].offset, slope[c] = table[lane * OWN + c].slope;
-        each_run(table, [&](int64_t run, auto &centred, auto &d, auto &gain) {
+        each_run(table, [&](int run, auto &centred, auto &d, auto &gain) {
             if (n.data[DNORM_DRESIDUAL])
                 store_gradient(address(DNORM_DRESIDUAL, run), d, n.accumulate);
             UNROLLED_FOR (i, N) {
@@ -284,7 +286,7 @@ tiling lay_out(const machine *m, const dnorm_problem *p, bool chunks, int64_t fu
     g.channels = p->view[CHANNELS].size, g.group_channels = p->group_channels;
     g.image_runs = p->view[PIXELS].size / (last ? 1 : run);
     g.sets = of_batch ? 1 : p->view[IMAGES].size;
-    g.set_runs = p->view[IMAGES].size / g.sets * g.image_runs.size;
+    g.set_runs = p->view[IMAGES].size / g.sets * g.image_runs.value;
 
     int64_t most_lanes =
         last ? int64_t{WARP} : clamp64(THREADS * RUNS / g.set_runs, 1, THREADS / 4);
@@ -306,6 +308,8 @@ int64_t averages_bytes(const dnorm_problem *p) {
 
 const char *refuse(const request *r) {
     const dnorm_problem *p = (const dnorm_problem *)r->problem;
+    if (p->members / max64(p->group_channels, 1) > MOST_PIXELS)
+        return "a channel's pixels must fit 31 bits";
     return is_row_norm(p->kind) || !p->has_view ? "it is for a batchnorm or groupnorm with evenly "
                                                   "spaced pixels and a whole dresidual"
                                                 : NULL;
@@ -316,7 +320,7 @@ const char *refuse(const request *r) {
 double fused_seconds(const request *r, const tiling &g) {
     const dnorm_problem *p = (const dnorm_problem *)r->problem;
     const double blocks = (double)g.blocks(), room = BLOCKS_PER_PROCESSOR * r->machine->processors;
-    const double setup_bytes = 16384; /* what a block could have moved while it waits */
+    const double setup_bytes = 32768; /* what a block could have moved while it waits */
     double block_bytes = 2.0 * p->groups * p->members * float_bytes(p->dtype[DNORM_X]) / blocks;
     double missed =
         fmin(fmax(2 * block_bytes * fmin(blocks, room) / r->machine->l2_bytes - 0.5, 0), 1);
@@ -333,7 +337,8 @@ void propose(const request *r, offers *to) {
         const tiling g = lay_out(r->machine, p, chunks, slices);
         if (slices && (g.width > THREADS || g.slices.size != slices))
             continue;
-        config c = {{chunks, slices}, slices ? fused_seconds(r, g) : dnorm_seconds(r, 5, 4)};
+        config c = {{chunks, slices},
+                    slices ? fused_seconds(r, g) : dnorm_seconds(r, SEPARATE_PASSES, 4)};
         if (needs_averages(p) || has_parameter_gradients(p))
             c.shared_bytes =
                 averages_bytes(p) + g.sets * g.slices.size * g.channels * (int64_t)sizeof(sum_pair);

@@ -7,30 +7,33 @@ typedef struct vector_terms {
     vf mean, gain, shift, offset, slope;
 } vector_terms;
 
+/* An activation that is no clamp has a kernel of its own, which takes so many elements at a time:
+ * few enough that reading the next ones overlaps it. */
+enum { STAGED = 256 };
+
 /* What a pass keeps in registers. */
 typedef struct pass {
     row row;
     channel_terms terms;
     vector_terms constants;
-    const activation *act;
-    ops_activation kind; /* "clamp" for ReLU too, and "gelu" for all that are not inline */
     float low, high;
-    bool trains;
+    bool clamps, stages, trains;
+    int64_t piece; /* the most elements of a row that are taken at a time */
+    float *staged; /* their dz */
 } pass;
 
 SIMD_INLINE pass start_pass(bool plain, bool across, const dnorm_sheet *s,
-                            const channel_terms *terms) {
+                            const channel_terms *terms, float *staged) {
     const activation *act = &s->problem->act;
     pass p = {.terms = *terms,
-              .act = act,
               .low = lower_kink(act),
               .high = upper_kink(act),
-              .trains = plain || !s->problem->given_statistics};
+              .clamps = !plain && act->kind != OPS_ACT_NONE && is_clamp(act),
+              .stages = !plain && !is_clamp(act),
+              .trains = plain || !s->problem->given_statistics,
+              .staged = staged};
     p.terms.across = across;
-    if (!plain && act->kind != OPS_ACT_NONE)
-        p.kind = is_clamp(act)                               ? OPS_ACT_CLAMP
-                 : act->kind == OPS_ACT_SILU && !act->strict ? OPS_ACT_SILU
-                                                             : OPS_ACT_GELU;
+    p.piece = p.stages ? STAGED : SUMMED_ELEMENTS;
     return p;
 }
 
@@ -52,16 +55,26 @@ SIMD_INLINE vf centred_of(const pass *p, lanes_at at) {
     return vf_sub(load_of(&p->row, DNORM_X, at), TERM(p, mean, at));
 }
 
-SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
-    vf dy = load_of(&p->row, DNORM_DY, at);
-    if (p->kind == OPS_ACT_NONE)
-        return dy;
-    vf z = plus_optional(vf_fma(centred, TERM(p, gain, at), TERM(p, shift, at)), &p->row,
+SIMD_INLINE vf z_of(const pass *p, lanes_at at, vf centred) {
+    return plus_optional(vf_fma(centred, TERM(p, gain, at), TERM(p, shift, at)), &p->row,
                          DNORM_RESIDUAL, at);
-    if (p->kind == OPS_ACT_CLAMP)
-        return between_kinks(z, p->low, p->high, dy);
-    return at.whole && p->kind == OPS_ACT_SILU ? vf_mul(dy, silu_derivative(z, false))
-                                               : chain_any(p->act, z, dy);
+}
+
+SIMD_INLINE void stage_piece(ops_dtype dtype, const pass *p, const dnorm_sheet *s, int64_t first,
+                             int64_t end) {
+    float z[STAGED];
+    OVER_RUN(at, dtype, s->contiguous, first, end, {
+        vf_store(z + at.i - first, z_of(p, at, centred_of(p, at)));
+        vf_store(p->staged + at.i - first, load_of(&p->row, DNORM_DY, at));
+    });
+    chain_floats(&s->problem->act, z, p->staged, end - first);
+}
+
+SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
+    if (p->stages)
+        return vf_load(p->staged + (at.i & (STAGED - 1)));
+    vf dy = load_of(&p->row, DNORM_DY, at);
+    return p->clamps ? between_kinks(z_of(p, at, centred), p->low, p->high, dy) : dy;
 }
 
 SIMD_INLINE void measure_across(const pass *p, lanes_at at, column_sums to) {
@@ -79,16 +92,19 @@ SIMD_INLINE void measure_along(const pass *p, lanes_at at, vf sums[2]) {
 SIMD_INLINE void measure_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
                             const channel_terms *terms, column_sums to) {
     const int64_t length = s->length;
-    pass p = start_pass(plain, across, s, terms);
+    float staged[STAGED];
+    pass p = start_pass(plain, across, s, terms, staged);
     for (int64_t index = 0; index < s->rows; index++) {
         start_row(&p, row_of(dtype, plain, s, index), index);
-        if (across)
-            EACH_VECTOR(at, dtype, s->contiguous, 0, length, measure_across(&p, at, to));
-        for (int64_t first = 0; !across && first < length; first += SUMMED_ELEMENTS) {
-            const int64_t end = min64(first + SUMMED_ELEMENTS, length);
+        for (int64_t first = 0; first < length; first += p.piece) {
+            const int64_t end = min64(first + p.piece, length);
             vf sums[2] = {vf_zero(), vf_zero()};
-            EACH_VECTOR(at, dtype, s->contiguous, first, end, measure_along(&p, at, sums));
-            to.plain[index] += vf_sum(sums[0]), to.weighted[index] += vf_sum(sums[1]);
+            if (p.stages)
+                stage_piece(dtype, &p, s, first, end);
+            OVER_RUN(at, dtype, s->contiguous, first, end,
+                     across ? measure_across(&p, at, to) : measure_along(&p, at, sums));
+            if (!across)
+                to.plain[index] += vf_sum(sums[0]), to.weighted[index] += vf_sum(sums[1]);
         }
     }
 }
@@ -104,10 +120,16 @@ SIMD_INLINE void apply_vector(const pass *p, lanes_at at) {
 SIMD_INLINE void apply_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
                           const channel_terms *terms) {
     const int64_t length = s->length;
-    pass p = start_pass(plain, across, s, terms);
+    float staged[STAGED];
+    pass p = start_pass(plain, across, s, terms, staged);
     for (int64_t index = 0; index < s->rows; index++) {
         start_row(&p, row_of(dtype, plain, s, index), index);
-        EACH_VECTOR(at, dtype, s->contiguous, 0, length, apply_vector(&p, at));
+        for (int64_t first = 0; first < length; first += p.piece) {
+            const int64_t end = min64(first + p.piece, length);
+            if (p.stages)
+                stage_piece(dtype, &p, s, first, end);
+            OVER_RUN(at, dtype, s->contiguous, first, end, apply_vector(&p, at));
+        }
     }
 }
 

@@ -7,7 +7,17 @@
 
 namespace {
 
-constexpr int VALUES = 16;     /* columns of a thread; each takes five registers */
+/* The columns of a thread, each of which takes five registers. A few more are worth the threads
+ * that they cost if a row then fits one warp, which needs no barrier. */
+constexpr int USUAL_VALUES = 16, MOST_VALUES = 24;
+
+constexpr int resident_threads(int values) {
+    return values == USUAL_VALUES ? TEAM_THREADS : TEAM_THREADS * 3 / 4;
+}
+
+template <int VALUES>
+constexpr int RESIDENT_THREADS = resident_threads(VALUES);
+
 constexpr int FEWEST_ROWS = 4; /* for which a team is worth its row of partial sums */
 
 struct rows_job {
@@ -19,7 +29,7 @@ struct rows_job {
 };
 
 /* A thread's columns: runs of N that are `step` apart. */
-template <typename T, int N>
+template <typename T, int N, int VALUES>
 struct columns {
     static constexpr int RUNS = VALUES / N;
     const dnorm_job &n;
@@ -61,12 +71,12 @@ struct columns {
     }
 };
 
-template <typename T, int N>
-__global__ __launch_bounds__(TEAM_THREADS,
+template <typename T, int N, int VALUES>
+__global__ __launch_bounds__(RESIDENT_THREADS<VALUES>,
                              1) void chain_rows(const __grid_constant__ rows_job job) {
     const dnorm_job &n = job.norm;
     team t(job.team);
-    const columns<T, N> own = {n, t.member * N, t.shape.members() * N};
+    const columns<T, N, VALUES> own = {n, t.member * N, t.shape.members() * N};
     const int64_t rows = t.index < job.teams ? n.view[IMAGES].size : 0;
     float scale[VALUES];
     sum_pair sums[VALUES] = {};
@@ -76,16 +86,23 @@ __global__ __launch_bounds__(TEAM_THREADS,
                        ? n.load(DNORM_SCALE, own.column(i) * n.view[PIXELS].stride[DNORM_SCALE], 1)
                        : 0;
 
+    auto statistics_of = [&](int64_t row) {
+        const int64_t *down = n.view[IMAGES].stride, at = row < rows ? row : 0;
+        return float2{n.load(DNORM_MEAN, at * down[DNORM_MEAN]),
+                      n.load(DNORM_INV_STD, at * down[DNORM_INV_STD])};
+    };
+    float2 next = statistics_of(t.index);
+
     for (int64_t start = 0; start < n.view[IMAGES].size; start += job.teams) {
-        const int64_t row = start + t.index, *down = n.view[IMAGES].stride;
+        const int64_t row = start + t.index;
         const bool exists = row < rows;
-        const float mean = n.load(DNORM_MEAN, exists ? row * down[DNORM_MEAN] : 0);
-        const float inv_std = n.load(DNORM_INV_STD, exists ? row * down[DNORM_INV_STD] : 0);
+        const float mean = next.x, inv_std = next.y;
         float normal[VALUES], g[VALUES];
         own.load(DNORM_X, row, exists, normal);
         own.load(DNORM_DY, row, exists, g);
         if (row + job.teams < rows)
             own.prefetch(row + job.teams);
+        next = statistics_of(row + job.teams);
         own.add(DNORM_RESIDUAL, row, exists, normal);
         sum_pair along = {};
         UNROLLED_FOR (i, VALUES) {
@@ -108,14 +125,23 @@ __global__ __launch_bounds__(TEAM_THREADS,
             job.partial[t.index * n.view[PIXELS].size + own.column(i)] = sums[i];
 }
 
-team_shape team_for(const machine *m, const dnorm_problem *p) {
-    return shape_team(m, ceil_div(p->members, VALUES), false);
+/* It depends on the row alone, so that the order of a sum does too. */
+int values_for(const dnorm_problem *p, bool chunks) {
+    return chunks && p->members > USUAL_VALUES * WARP && p->members <= MOST_VALUES * WARP
+               ? MOST_VALUES
+               : USUAL_VALUES;
 }
 
-int64_t count_teams(const machine *m, const dnorm_problem *p) {
-    const team_shape team = team_for(m, p);
-    int64_t resident = max64(m->processors * (TEAM_THREADS / team.size) / team.blocks, 1);
-    return min64(resident, max64(p->groups / FEWEST_ROWS, min64(p->groups, m->processors)));
+team_shape team_for(const machine *m, const dnorm_problem *p, bool chunks) {
+    return shape_team(m, ceil_div(p->members, values_for(p, chunks)), false);
+}
+
+int64_t count_teams(const machine *m, const dnorm_problem *p, bool chunks) {
+    const team_shape team = team_for(m, p, chunks);
+    int64_t resident =
+        m->processors * (resident_threads(values_for(p, chunks)) / team.size) / team.blocks;
+    return min64(max64(resident, 1),
+                 max64(p->groups / FEWEST_ROWS, min64(p->groups, m->processors)));
 }
 
 const char *refuse(const request *r) {
@@ -123,7 +149,7 @@ const char *refuse(const request *r) {
     if (!is_row_norm(p->kind) || !p->has_view)
         return "it is for a layernorm or RMSnorm whose rows are evenly spaced and share their "
                "scale";
-    return team_for(r->machine, p).members() * VALUES < p->members
+    return team_for(r->machine, p, false).members() * USUAL_VALUES < p->members
                ? "a row must fit the registers of a team"
                : NULL;
 }
@@ -132,17 +158,23 @@ void propose(const request *r, offers *to) {
     const dnorm_problem *p = (const dnorm_problem *)r->problem;
     config c = {{has_chunks_along(r, PIXELS)}, dnorm_seconds(r, 3, 2)};
     if (has_parameter_gradients(p))
-        c.shared_bytes = count_teams(r->machine, p) * p->members * (int64_t)sizeof(sum_pair);
+        c.shared_bytes =
+            count_teams(r->machine, p, c.knob[0]) * p->members * (int64_t)sizeof(sum_pair);
     offer(to, &c);
 }
 
 ops_status run(const launch *l) {
     const dnorm_problem *p = (const dnorm_problem *)l->problem;
-    rows_job job = {l, team_for(l->machine, p), count_teams(l->machine, p),
+    const bool chunks = l->config->knob[0];
+    rows_job job = {l, team_for(l->machine, p, chunks), count_teams(l->machine, p, chunks),
                     has_parameter_gradients(p) ? (sum_pair *)l->shared : nullptr,
                     p->kind == OPS_KIND_LAYERNORM};
-    TRY(with_access(p->dtype[DNORM_X], l->config->knob[0], [&](auto zero, auto width) {
-        return launch_kernel(l, chain_rows<decltype(zero), decltype(width)::value>,
+    TRY(with_access(p->dtype[DNORM_X], chunks, [&](auto zero, auto width) {
+        using T = decltype(zero);
+        constexpr int N = decltype(width)::value, MOST = N > 1 ? MOST_VALUES : USUAL_VALUES;
+        return launch_kernel(l,
+                             values_for(p, chunks) == MOST ? chain_rows<T, N, MOST>
+                                                           : chain_rows<T, N, USUAL_VALUES>,
                              job.team.grid_for(job.teams), job);
     }));
     return job.partial ? store_column_sums(l, job.partial, job.teams, PIXELS) : OPS_OK;

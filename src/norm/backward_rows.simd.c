@@ -58,13 +58,13 @@ SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, const dnorm_sheet *s
         for (int64_t first = 0; first < length; first += SUMMED_ELEMENTS) {
             const int64_t end = min64(first + SUMMED_ELEMENTS, length);
             t.plain = t.weighted = vf_zero();
-            EACH_VECTOR(at, dtype, s->contiguous, first, end, measure_vector(&r, &t, to, at));
+            OVER_RUN(at, dtype, s->contiguous, first, end, measure_vector(&r, &t, to, at));
             sums[0] += vf_sum(t.plain), sums[1] += vf_sum(t.weighted);
         }
         t.plain = vf_set(s->data[DNORM_MEAN] ? (float)(sums[0] * minus_share) : 0);
         t.weighted = vf_set((float)(sums[1] * minus_share));
         if (r.data[DNORM_DX] || r.data[DNORM_DRESIDUAL])
-            EACH_VECTOR(at, dtype, s->contiguous, 0, length, apply_vector(&r, &t, at));
+            OVER_RUN(at, dtype, s->contiguous, 0, length, apply_vector(&r, &t, at));
     }
 }
 

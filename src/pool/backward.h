@@ -14,6 +14,11 @@ typedef struct pool_backward_problem {
     bool accumulate;
 } pool_backward_problem;
 
+/* The most positions from a window's first element to its last. */
+static inline int64_t extent_of(const pool_axis *a) {
+    return min64((a->taps - 1) * a->dilation + 1, a->in);
+}
+
 /* The windows that may hold an input position: all do, unless their dilation steps over it. */
 static inline range windows_over(const pool_axis *a, int64_t in) {
     int64_t first, last;

@@ -16,10 +16,6 @@ enum {
     GATHER_CYCLES = 2
 };
 
-static int64_t extent_of(const pool_axis *a) {
-    return min64((a->taps - 1) * a->dilation + 1, a->in);
-}
-
 /* The most windows that meet so many neighbouring pixels. */
 static int64_t windows_meeting(const pool_axis *a, int64_t pixels) {
     return min64(a->adaptive ? ceil_div(pixels * a->out, a->in) + 1
@@ -52,7 +48,7 @@ static pool_backward_problem joined(const pool_backward_problem *given) {
 typedef struct room {
     int64_t pixels[AXES], windows[AXES];
     int64_t ring; /* rows of windows at one depth: a power of two */
-    int64_t pitch, entry_floats, scratch_floats, over, bytes;
+    int64_t pitch, entry_floats, scratch_floats, entries, bytes;
 } room;
 
 static int64_t channel_unit(const int64_t *knob) {
@@ -76,7 +72,7 @@ static room room_for(const pool_problem *p, const int64_t *knob) {
     }
     while (r.ring < windows_meeting(&p->axis[HEIGHT], 1))
         r.ring *= 2;
-    r.over = r.ring * windows_meeting(&p->axis[DEPTH], 1);
+    r.entries = r.ring * r.windows[DEPTH];
     bool is_max = p->mode == OPS_POOL_MAX;
     if (knob[KNOB_ROWS]) {
         r.pitch = round_up(r.pixels[WIDTH], MAX_LANES);
@@ -87,8 +83,9 @@ static room room_for(const pool_problem *p, const int64_t *knob) {
             round_up(split_evenly(p->channels, MAX_LANES, knob[KNOB_CHANNELS], 0).count, MAX_LANES);
         r.entry_floats = r.pitch * r.windows[WIDTH];
     }
-    r.bytes += table_bytes(r.windows[DEPTH] * r.ring * r.entry_floats) +
-               table_bytes(r.scratch_floats) + slot_part(r.over * (int64_t)sizeof(window_row));
+    r.bytes += table_bytes(r.entries * r.entry_floats) + table_bytes(r.scratch_floats) +
+               slot_part(r.entries * (int64_t)sizeof(window_row)) +
+               slot_part(r.entries * (int64_t)sizeof(void *));
     return r;
 }
 
@@ -104,7 +101,8 @@ typedef struct worker {
     const dpool_run *run;
     dpool_tile tile;
     float *ring;
-    window_row *over;
+    window_row *rows; /* one for each entry of the ring */
+    const window_row **over;
 } worker;
 
 static void lay_out_slot(worker *w, char *slot) {
@@ -117,9 +115,10 @@ static void lay_out_slot(worker *w, char *slot) {
         a->taps = take_from_slot(&slot, table_bytes(r->windows[axis]));
         a->share = take_from_slot(&slot, table_bytes(r->windows[axis]));
     }
-    w->ring = take_from_slot(&slot, table_bytes(r->windows[DEPTH] * r->ring * r->entry_floats));
+    w->ring = take_from_slot(&slot, table_bytes(r->entries * r->entry_floats));
     w->tile.scratch = take_from_slot(&slot, table_bytes(r->scratch_floats));
-    w->over = (window_row *)slot;
+    w->rows = take_from_slot(&slot, r->entries * (int64_t)sizeof(window_row));
+    w->over = (const window_row **)slot;
 }
 
 static int32_t common_divisor(int64_t a, int64_t b) {
@@ -153,35 +152,40 @@ static void fill_tables(const pool_problem *p, const pool_axis *a, range pixels,
     }
 }
 
-static window_row window_row_at(const worker *w, int32_t depth, int32_t row) {
+static int64_t ring_place(const worker *w, int32_t depth, int32_t row) {
+    return depth * w->run->room.ring + (row & (w->run->room.ring - 1));
+}
+
+static void prepare_row(const worker *w, int32_t depth, int32_t row) {
     const pool_problem *p = &w->tile.problem->pool;
     const tile_axis *a = w->tile.axis;
-    const room *r = &w->run->room;
+    const int64_t place = ring_place(w, depth, row), floats = w->run->room.entry_floats;
     int64_t offset = (a[DEPTH].windows.first + depth) * p->y.axis[DEPTH] +
                      (a[HEIGHT].windows.first + row) * p->y.axis[HEIGHT] +
                      a[WIDTH].windows.first * p->y.axis[WIDTH];
-    float share = a[DEPTH].share[depth] * a[HEIGHT].share[row];
-    return (window_row){depth, row,
-                        w->ring + (depth * r->ring + (row & (r->ring - 1))) * r->entry_floats,
-                        (char *)w->tile.data[DPOOL_DY] + offset * dtypes[p->dtype].bytes,
-                        p->divisor ? 1 / (float)p->divisor : share};
+    window_row *own = &w->rows[place];
+    own->depth = depth, own->row = row, own->entry = w->ring + place * floats;
+    own->dy = (char *)w->tile.data[DPOOL_DY] + offset * dtypes[p->dtype].bytes;
+    own->share = p->divisor ? 1 / (float)p->divisor : a[DEPTH].share[depth] * a[HEIGHT].share[row];
+    if (floats)
+        w->run->method->prepare(&w->tile, own);
 }
 
 static void gather_row(const worker *w, int64_t d, int64_t h) {
     const pool_backward_problem *b = w->tile.problem;
     const tile_axis *deep = &w->tile.axis[DEPTH], *down = &w->tile.axis[HEIGHT];
-    const int64_t at[AXES] = {deep->pixels.first + d, down->pixels.first + h,
-                              w->tile.axis[WIDTH].pixels.first};
-    dx_row r = {w->tile.data[DPOOL_DX], .over = w->over};
-    for (int axis = 0; axis < AXES; axis++) {
-        r.dx = (char *)r.dx + at[axis] * b->dx.axis[axis] * dtypes[b->pool.dtype].bytes;
-        r.code += (uint32_t)(at[axis] * b->pool.numbering.axis[axis]);
-    }
+    const int64_t *step = b->dx.axis, *number = b->pool.numbering.axis;
+    const int64_t layer = deep->pixels.first + d, row = down->pixels.first + h,
+                  column = w->tile.axis[WIDTH].pixels.first;
+    int64_t count = 0, offset = layer * step[DEPTH] + row * step[HEIGHT] + column * step[WIDTH];
     for (int32_t i = 0; i < deep->count[d]; i++)
         for (int32_t j = 0; j < down->count[h]; j++)
-            w->over[r.count++] =
-                window_row_at(w, deep->first[d] + i * deep->skip, down->first[h] + j * down->skip);
-    w->run->method->gather(&w->tile, &r);
+            w->over[count++] = &w->rows[ring_place(w, deep->first[d] + i * deep->skip,
+                                                   down->first[h] + j * down->skip)];
+    w->run->method->gather(
+        &w->tile, (char *)w->tile.data[DPOOL_DX] + offset * dtypes[b->pool.dtype].bytes,
+        (uint32_t)(layer * number[DEPTH] + row * number[HEIGHT] + column * number[WIDTH]), w->over,
+        count);
 }
 
 /* Each row of windows is prepared just before its first use, so reading and writing alternate. */
@@ -192,8 +196,8 @@ static void run_tile(const worker *w) {
         int32_t needed =
             down->count[h] ? down->first[h] + (down->count[h] - 1) * down->skip + 1 : 0;
         for (; prepared < needed; prepared++)
-            for (int32_t d = 0; w->run->room.entry_floats && d < deep->windows.count; d++)
-                w->run->method->prepare(&w->tile, (window_row[]){window_row_at(w, d, prepared)});
+            for (int32_t d = 0; d < deep->windows.count; d++)
+                prepare_row(w, d, prepared);
         for (int64_t d = 0; d < deep->pixels.count; d++)
             gather_row(w, d, h);
     }

@@ -37,16 +37,11 @@ typedef struct window_row {
     float share;    /* of an average, but for the width */
 } window_row;
 
-typedef struct dx_row {
-    void *dx;      /* at the tile's first column */
-    uint32_t code; /* of that pixel */
-    const window_row *over;
-    int64_t count;
-} dx_row;
-
 typedef struct gather_method {
     void (*prepare)(const dpool_tile *t, const window_row *w);
-    void (*gather)(const dpool_tile *t, const dx_row *r);
+    /* Writes a row of dx from the tile's first column on, whose pixel has `code`. */
+    void (*gather)(const dpool_tile *t, void *dx, uint32_t code, const window_row *const *over,
+                   int64_t count);
     void (*fence)(void); /* after streamed stores */
 } gather_method;
 

@@ -4,38 +4,6 @@
 
 #include <math.h>
 
-/* Runs a statement with `at` and a constant count of `vectors` over a tile's channels. */
-#define EACH_BLOCK(dtype, contiguous, channels, ...)                                               \
-    do {                                                                                           \
-        int64_t next = 0;                                                                          \
-        for (; (contiguous) && next <= (channels)-STEP; next += STEP) {                            \
-            const block b = {whole_vector(dtype, next), CHAINS};                                   \
-            __VA_ARGS__;                                                                           \
-        }                                                                                          \
-        for (; (contiguous) && next <= (channels)-LANES; next += LANES) {                          \
-            const block b = {whole_vector(dtype, next), 1};                                        \
-            __VA_ARGS__;                                                                           \
-        }                                                                                          \
-        for (; next < (channels); next += LANES) {                                                 \
-            const block b = {any_vector(dtype, next, channels), 1};                                \
-            __VA_ARGS__;                                                                           \
-        }                                                                                          \
-    } while (0)
-
-typedef struct block {
-    lanes_at at;
-    int vectors;
-} block;
-
-#define EACH_CHAIN(c, b)                                                                           \
-    UNROLLED_FOR (c, CHAINS)                                                                       \
-        if (c < (b).vectors)
-
-SIMD_INLINE lanes_at vector_of(block b, int c) {
-    b.at.i += c * LANES;
-    return b.at;
-}
-
 /* A band that is narrowed to one window. */
 typedef struct window {
     band band;
@@ -43,11 +11,13 @@ typedef struct window {
     uint32_t tap_codes;
 } window;
 
-SIMD_INLINE void find_winners(const window *w, block b, float *codes) {
+/* Unless it is told that there may be a NaN, it gives up on meeting one, or an infinity. */
+SIMD_INLINE bool try_winners(bool may_be_nan, const window *w, block b, float *codes) {
     const band *under = &w->band;
     leader best[CHAINS];
-    EACH_CHAIN(c, b)
-    best[c] = (leader){vf_set(-INFINITY), codes_of(under->code)};
+    vf zeros[2] = {vf_zero(), vf_zero()}; /* sums of x * 0 */
+    EACH_VECTOR (c, b)
+        best[c] = (leader){vf_set(-INFINITY), codes_of(under->code)};
     for (int64_t layer = 0; layer < under->layers; layer++)
         for (int64_t row = 0; row < under->rows; row++) {
             const char *x = under->first + layer * under->layer_bytes + row * under->row_bytes;
@@ -58,13 +28,20 @@ SIMD_INLINE void find_winners(const window *w, block b, float *codes) {
                     prefetch_as(b.at.dtype, float_at(b.at.dtype, x, b.at.i),
                                 AHEAD_BYTES + w->tap_bytes, STEP);
             for (int64_t tap = 0; tap < w->taps; tap++, code += w->tap_codes)
-                EACH_CHAIN(c, b)
-            challenge(&best[c],
-                      load_lanes(vector_of(b, c), x + tap * w->tap_bytes, w->channel_step),
-                      codes_of(code));
+                EACH_VECTOR (c, b) {
+                    vf value = load_lanes(vector_of(b, c), x + tap * w->tap_bytes, w->channel_step);
+                    challenge(may_be_nan, &best[c], value, codes_of(code));
+                    zeros[c % 2] = vf_fma(value, vf_zero(), zeros[c % 2]);
+                }
         }
-    EACH_CHAIN(c, b)
-    vf_store(codes + b.at.i + c * LANES, (vf)best[c].code);
+    EACH_VECTOR (c, b)
+        vf_store(codes + b.at.i + c * LANES, (vf)best[c].code);
+    return may_be_nan || !isnan(vf_sum(vf_add(zeros[0], zeros[1])));
+}
+
+SIMD_INLINE void find_winners(const window *w, block b, float *codes) {
+    if (b.vectors < CHAINS || !try_winners(false, w, b, codes))
+        try_winners(true, w, b, codes);
 }
 
 SIMD_INLINE void search_row(ops_dtype dtype, const dpool_tile *t, const window_row *row) {
@@ -106,11 +83,12 @@ typedef struct pixel {
 
 SIMD_INLINE void gather_block(bool is_max, const pixel *p, block b) {
     vf sum[CHAINS];
-    EACH_CHAIN(c, b)
-    sum[c] = vf_zero();
-    for (const window_row *w = p->row.over; w < p->row.over + p->row.count; w++)
+    EACH_VECTOR (c, b)
+        sum[c] = vf_zero();
+    for (int64_t row = 0; row < p->row.count; row++)
         for (int64_t i = p->first; i < p->end; i += p->skip)
-            EACH_CHAIN(c, b) {
+            EACH_VECTOR (c, b) {
+                const window_row *w = p->row.over[row];
                 vf dy = load_lanes(vector_of(b, c), (const char *)w->dy + i * p->window_bytes,
                                    p->dy_step);
                 if (is_max)
@@ -120,23 +98,17 @@ SIMD_INLINE void gather_block(bool is_max, const pixel *p, block b) {
                 else
                     sum[c] = vf_fma(dy, vf_set(w->share * p->share[i]), sum[c]);
             }
-    EACH_CHAIN(c, b)
-    if (p->accumulate)
-        sum[c] = vf_add(sum[c], load_lanes(vector_of(b, c), p->row.dx, p->dx_step));
-    if (b.vectors == CHAINS)
-        store_step_as(b.at.dtype, p->row.dx, b.at.i, sum, p->stream);
-    else
-        store_lanes(b.at, p->row.dx, p->dx_step, sum[0], p->stream);
+    store_block(b, p->row.dx, p->dx_step, sum, p->accumulate, p->stream);
 }
 
-SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, const dx_row *r) {
+SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, dx_row r) {
     const pool_backward_problem *problem = t->problem;
     const image_strides *dy = &problem->pool.y, *dx = &problem->dx;
     const tile_axis a = t->axis[WIDTH];
     const int64_t channels = t->channels, pixel_bytes = dx->axis[WIDTH] * float_bytes(dtype);
     const uint32_t pixel_codes = (uint32_t)problem->pool.numbering.axis[WIDTH];
     const bool contiguous = dy->channel == 1 && dx->channel == 1;
-    pixel p = {*r,
+    pixel p = {r,
                .skip = a.skip,
                .share = a.share,
                .window_bytes = dy->axis[WIDTH] * float_bytes(dtype),
@@ -145,15 +117,17 @@ SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, co
                .dx_step = dx->channel,
                .accumulate = problem->accumulate,
                .stream =
-                   t->stream && streams_whole(r->dx, channels) && dx->axis[WIDTH] % LANES == 0};
+                   t->stream && streams_whole(r.dx, channels) && dx->axis[WIDTH] % LANES == 0};
     for (int64_t i = 0; i < a.pixels.count; i++, p.row.code += pixel_codes) {
-        p.row.dx = (char *)r->dx + i * pixel_bytes;
+        p.row.dx = (char *)r.dx + i * pixel_bytes;
         p.first = a.first[i], p.end = p.first + a.count[i] * p.skip;
         EACH_BLOCK(dtype, contiguous, channels, gather_block(is_max, &p, b));
     }
 }
 
-static void gather(const dpool_tile *t, const dx_row *r) {
+static void gather(const dpool_tile *t, void *dx, uint32_t code, const window_row *const *over,
+                   int64_t count) {
+    const dx_row r = {dx, code, over, count};
     const pool_problem *p = &t->problem->pool;
     if (p->mode == OPS_POOL_MAX)
         WITH_FLOAT_TYPE(p->dtype, gather_as, true, t, r);

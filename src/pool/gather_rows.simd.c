@@ -27,40 +27,63 @@ SIMD_INLINE vcodes lane_codes(void) {
     return load_codes(numbers);
 }
 
-/* The lanes of the last vector that lie past the end become `rest`. */
-SIMD_INLINE void widen_row(ops_dtype dtype, const void *from, int64_t step, int64_t count,
+/* The lanes of a short row's vector that lie past its end become `rest`. Tells whether the row may
+ * hold a NaN. */
+SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int64_t count,
                            float rest, float *to) {
-    int64_t i = 0;
-    for (; step == 1 && i <= count - LANES; i += LANES) {
-        vf_store(to + i, load_lanes(whole_vector(dtype, i), from, 1));
+    if (step != 1 || count < LANES) {
+        for (int64_t i = 0; i < count; i += LANES)
+            vf_store(to + i, vf_first_upto(load_lanes(any_vector(dtype, i, count), from, step),
+                                           count - i, vf_set(rest)));
+        return true;
+    }
+    const vf last = load_lanes(whole_vector(dtype, count - LANES), from, 1);
+    vbits nans = last != last; /* NOLINT(misc-redundant-expression) */
+    for (int64_t i = 0; i < count - LANES; i += LANES) {
+        vf x = load_lanes(whole_vector(dtype, i), from, 1);
+        vf_store(to + i, x);
+        nans |= x != x; /* NOLINT(misc-redundant-expression) */
         prefetch_as(dtype, float_at(dtype, from, i), AHEAD_BYTES, LANES);
     }
-    if (i > 0 && i < count)
-        vf_store(to + count - LANES, load_lanes(whole_vector(dtype, count - LANES), from, 1)),
-            i = count;
-    for (; i < count; i += LANES)
-        vf_store(to + i, vf_first_upto(load_lanes(any_vector(dtype, i, count), from, step),
-                                       count - i, vf_set(rest)));
+    vf_store(to + count - LANES, last);
+    return isnan(vf_sum((vf)nans));
 }
 
 /* Lets a padded row of x, whose first column has `code`, challenge each window's best. */
-SIMD_INLINE void challenge_windows(int64_t stride, const dpool_tile *t, window_values v,
-                                   uint32_t code) {
-    const pool_problem *p = &t->problem->pool;
-    const uint32_t pixel_codes = (uint32_t)p->numbering.axis[WIDTH],
+SIMD_INLINE void challenge_windows(int64_t stride, int64_t taps, bool may_be_nan,
+                                   const dpool_tile *t, window_values v, uint32_t code) {
+    const uint32_t pixel_codes = (uint32_t)t->problem->pool.numbering.axis[WIDTH],
                    window_codes = pixel_codes * (uint32_t)stride;
-    const int64_t taps = p->axis[WIDTH].taps, windows = t->axis[WIDTH].windows.count;
+    const int64_t windows = t->axis[WIDTH].windows.count;
     vcodes corner = lane_codes() * window_codes + code;
     for (int64_t i = 0; i < windows; i += LANES, corner += LANES * window_codes) {
         leader best = {vf_load(v.best + i), load_codes(v.codes + i)};
         vcodes codes = corner;
-        for (const float *x = v.x + i * stride, *end = x + taps; x < end; x++, codes += pixel_codes)
-            challenge(&best,
-                      stride == 2 ? vf_evens(vf_load(x), vf_load(x + LANES))
-                                  : vf_gather_upto(x, stride, LANES),
-                      codes);
+        for (int64_t tap = 0; tap < taps; tap++, codes += pixel_codes) {
+            const float *from = v.x + i * stride + tap;
+            vf x = stride == 2 ? vf_evens(vf_load(from), vf_load(from + LANES))
+                               : vf_gather_upto(from, stride, LANES);
+            challenge(may_be_nan, &best, x, codes);
+        }
         vf_store(v.best + i, best.value), vf_store(v.codes + i, (vf)best.code);
     }
+}
+
+/* The most common windows get loops without a loop inside. */
+static void challenge_any(bool may_be_nan, const dpool_tile *t, const window_values *v,
+                          uint32_t code) {
+    const int64_t stride = t->problem->pool.axis[WIDTH].stride,
+                  taps = t->problem->pool.axis[WIDTH].taps;
+    if (may_be_nan || stride > 2)
+        challenge_windows(stride, taps, true, t, *v, code);
+    else if (stride == 1)
+        challenge_windows(1, taps, false, t, *v, code);
+    else if (taps == 2)
+        challenge_windows(2, 2, false, t, *v, code);
+    else if (taps == 3)
+        challenge_windows(2, 3, false, t, *v, code);
+    else
+        challenge_windows(2, taps, false, t, *v, code);
 }
 
 /* Padding is -infinity, which never beats a window's first element. */
@@ -88,18 +111,15 @@ SIMD_INLINE void search_row(ops_dtype dtype, const dpool_tile *t, const window_r
             const char *x = under.first + layer * under.layer_bytes + h * under.row_bytes;
             uint32_t code = under.code + (uint32_t)layer * under.layer_codes +
                             (uint32_t)h * under.row_codes + (uint32_t)start * pixel_codes;
-            widen_row(dtype, float_at(dtype, x, first), 1, count, -INFINITY, v.x + first - start);
-            if (a->stride == 1)
-                challenge_windows(1, t, v, code);
-            else if (a->stride == 2)
-                challenge_windows(2, t, v, code);
-            else
-                challenge_windows(a->stride, t, v, code);
+            bool may_be_nan = widen_row(dtype, float_at(dtype, x, first), 1, count, -INFINITY,
+                                        v.x + first - start);
+            challenge_any(may_be_nan, t, &v, code);
         }
 }
 
 /* A vector of pixels starts at most one window later with each lane. */
-SIMD_INLINE void spread(bool is_max, const dpool_tile *t, window_values v, float *entry) {
+SIMD_INLINE void spread(bool is_max, int32_t most, const dpool_tile *t, window_values v,
+                        float *entry) {
     const tile_axis a = t->axis[WIDTH];
     const int64_t pitch = t->pitch;
     for (int64_t i = 0; i < a.pixels.count; i += LANES) {
@@ -108,7 +128,7 @@ SIMD_INLINE void spread(bool is_max, const dpool_tile *t, window_values v, float
                     lanes = ((vbits)load_codes(a.first + i) - first) & (LANES - 1);
         const vi which = vi_load((const int32_t *)&lanes);
         vf sum = vf_zero();
-        for (int32_t k = 0; k < a.most; k++) {
+        for (int32_t k = 0; k < most; k++) {
             int64_t from = min64(first + k, a.windows.count);
             vf dy = (vf)((vbits)vf_permute(vf_load(v.dy + from), which) & (count > k));
             sum = vf_add(sum, dy);
@@ -142,47 +162,62 @@ SIMD_INLINE void prepare_as(ops_dtype dtype, const dpool_tile *t, const window_r
 
 static void prepare(const dpool_tile *t, const window_row *row) {
     WITH_FLOAT_TYPE(t->problem->pool.dtype, prepare_as, t, row);
+    const int32_t most = t->axis[WIDTH].most;
+#define SPREAD(is_max, most) spread(is_max, most, t, values_of(t), row->entry)
     if (t->problem->pool.mode == OPS_POOL_MAX)
-        spread(true, t, values_of(t), row->entry);
+        most == 1 ? SPREAD(true, 1) : most == 2 ? SPREAD(true, 2) : SPREAD(true, most);
     else
-        spread(false, t, values_of(t), row->entry);
+        most == 1 ? SPREAD(false, 1) : SPREAD(false, most);
+#undef SPREAD
 }
 
-SIMD_INLINE vf sum_over(bool is_max, const dx_row *r, int64_t i, int64_t pitch, int64_t most,
-                        vcodes own) {
-    vf sum = vf_zero();
-    for (const window_row *w = r->over; w < r->over + r->count; w++) {
-        const float *from = w->entry + i;
-        for (int64_t k = 0; is_max && k < most; k++, from += 2 * pitch)
-            sum = vf_add(sum, if_winner(load_codes(from + pitch), own, vf_load(from)));
-        if (!is_max)
-            sum = vf_add(sum, vf_load(from));
+/* What the vectors of a row of dx share. */
+typedef struct row_job {
+    dx_row row;
+    int64_t pitch, most;
+    uint32_t pixel_codes;
+    bool accumulate, stream;
+} row_job;
+
+SIMD_INLINE void gather_block(bool is_max, const row_job *job, block b) {
+    vf sum[CHAINS];
+    vcodes own[CHAINS];
+    EACH_VECTOR (c, b) {
+        sum[c] = vf_zero();
+        own[c] = lane_codes() * job->pixel_codes +
+                 (job->row.code + (uint32_t)(b.at.i + c * LANES) * job->pixel_codes);
     }
-    return sum;
+    for (int64_t row = 0; row < job->row.count; row++)
+        for (int64_t k = 0; k < (is_max ? job->most : 1); k++)
+            EACH_VECTOR (c, b) {
+                const float *dy =
+                    job->row.over[row]->entry + 2 * k * job->pitch + b.at.i + c * LANES;
+                sum[c] = vf_add(sum[c],
+                                is_max ? if_winner(load_codes(dy + job->pitch), own[c], vf_load(dy))
+                                       : vf_load(dy));
+            }
+    store_block(b, job->row.dx, 1, sum, job->accumulate, job->stream);
 }
 
 SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, dx_row r) {
-    const int64_t length = t->axis[WIDTH].pixels.count, most = t->axis[WIDTH].most,
-                  pitch = t->pitch;
-    const uint32_t pixel_codes = (uint32_t)t->problem->pool.numbering.axis[WIDTH];
-    const bool accumulate = t->problem->accumulate,
-               stream = t->stream && streams_whole(r.dx, length);
-    vcodes own = lane_codes() * pixel_codes + r.code;
-    int64_t i = 0;
-    for (; i <= length - LANES; i += LANES, own += LANES * pixel_codes)
-        store_gradient(whole_vector(dtype, i), r.dx, 1, sum_over(is_max, &r, i, pitch, most, own),
-                       accumulate, stream);
-    if (i < length)
-        store_gradient(any_vector(dtype, i, length), r.dx, 1,
-                       sum_over(is_max, &r, i, pitch, most, own), accumulate, false);
+    const int64_t length = t->axis[WIDTH].pixels.count;
+    const row_job job = {r,
+                         t->pitch,
+                         t->axis[WIDTH].most,
+                         (uint32_t)t->problem->pool.numbering.axis[WIDTH],
+                         t->problem->accumulate,
+                         t->stream && streams_whole(r.dx, length)};
+    EACH_BLOCK(dtype, true, length, gather_block(is_max, &job, b));
 }
 
-static void gather(const dpool_tile *t, const dx_row *r) {
+static void gather(const dpool_tile *t, void *dx, uint32_t code, const window_row *const *over,
+                   int64_t count) {
+    const dx_row r = {dx, code, over, count};
     const pool_problem *p = &t->problem->pool;
     if (p->mode == OPS_POOL_MAX)
-        WITH_FLOAT_TYPE(p->dtype, gather_as, true, t, *r);
+        WITH_FLOAT_TYPE(p->dtype, gather_as, true, t, r);
     else
-        WITH_FLOAT_TYPE(p->dtype, gather_as, false, t, *r);
+        WITH_FLOAT_TYPE(p->dtype, gather_as, false, t, r);
 }
 
 const gather_method SIMD_NAME(gather_rows) = {prepare, gather, fence};

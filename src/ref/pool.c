@@ -158,7 +158,7 @@ static void compute_backward(const void *untyped, int64_t piece, ref_sink *sink)
     for (int64_t i = 0; i < near.count; i++) {
         ref_index_in_box(&near, i, window);
         box b = box_at(&forward, window);
-        if (!holds(&b, near.rank, index))
+        if (!holds(&b, forward.x->rank, index))
             continue;
         double dy = ref_element(args->dy, window), share = dy / divisor_of(&forward, &b);
         if (args->mode == OPS_POOL_AVERAGE)

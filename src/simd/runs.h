@@ -137,7 +137,7 @@ SIMD_INLINE void store_gradient(lanes_at at, void *run, int64_t step, vf x, bool
 }
 
 /* Runs a statement with `at` for each vector of a run from `first` below `end`. */
-#define EACH_VECTOR(at, dtype, contiguous, first, end, ...)                                        \
+#define OVER_RUN(at, dtype, contiguous, first, end, ...)                                           \
     do {                                                                                           \
         int64_t next = (first);                                                                    \
         for (const int64_t last = (contiguous) ? (end)-LANES : -1; next <= last; next += LANES) {  \

@@ -91,8 +91,8 @@ SIMD_INLINE void finish_row(ops_dtype dtype, bool log, row r, vf largest, vf nor
             y[c] = finished(log, &r, whole_vector(dtype, i + c * LANES), largest, normalizer);
         store_step_as(dtype, r.y, i, y, stream);
     }
-    EACH_VECTOR(at, dtype, true, i, r.length,
-                store_lanes(at, r.y, 1, finished(log, &r, at, largest, normalizer), stream));
+    OVER_RUN(at, dtype, true, i, r.length,
+             store_lanes(at, r.y, 1, finished(log, &r, at, largest, normalizer), stream));
 }
 
 static void weigh_again(row r, vf largest, vf normalizer) {

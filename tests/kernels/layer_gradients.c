@@ -4,10 +4,6 @@
 
 #include <stdio.h>
 
-#define EACH_FLOAT(name)                                                                           \
-    for (const char *const *each = (const char *const[]){"f32", "f16", "bf16", NULL}, *name;       \
-         (name = *each); each++)
-
 static const char *const layouts[] = {"nhwc", "nchw"};
 
 static const char *any_dtype(void) {
@@ -84,6 +80,15 @@ TEST(pool_common_layers_are_right) {
                  any_dtype());
         check_each_mode(keys);
     }
+    for (int i = 0; i < LENGTH(layouts); i++)
+        EACH_DTYPE (dtype) {
+            char line[OPS_LINE_SIZE];
+            snprintf(
+                line, sizeof line,
+                "pool dir=bwd mode=max c=64 in=4x19 kernel=3 stride=2 pad=1 layout=%s dtype=%s",
+                layouts[i], dtype);
+            check_special_values(37, line);
+        }
     assert_true(testing_cuda() ||
                 (solver_has_run("pool_backward.rows") && solver_has_run("pool_backward.channels")));
 }
@@ -129,15 +134,16 @@ TEST(act_every_function_is_right_and_keeps_nan) {
         "silu", "hard_swish",   "gelu",  "gelu_tanh",  "prelu",   "softplus softplus_beta=3",
         "mish", "erf",          "log"};
     enum { FROM_Y = 10 };
-    EACH_FLOAT(dtype)
-    for (int i = 0; i < 2 * LENGTH(functions); i++) {
-        char line[OPS_LINE_SIZE];
-        snprintf(line, sizeof line, "act dir=bwd fn=%s shape=3x%d math=%s dtype=%s",
-                 functions[i / 2], random_between(200, 300), i % 2 ? "strict" : "default", dtype);
-        check_special_values(7, line);
-        if (i / 2 < FROM_Y)
-            check_case("%s from=y accumulate=%d", line, random_between(0, 1));
-    }
+    EACH_DTYPE (dtype)
+        for (int i = 0; i < 2 * LENGTH(functions); i++) {
+            char line[OPS_LINE_SIZE];
+            snprintf(line, sizeof line, "act dir=bwd fn=%s shape=3x%d math=%s dtype=%s",
+                     functions[i / 2], random_between(200, 300), i % 2 ? "strict" : "default",
+                     dtype);
+            check_special_values(7, line);
+            if (i / 2 < FROM_Y)
+                check_case("%s from=y accumulate=%d", line, random_between(0, 1));
+        }
 }
 
 TEST(act_kinks_are_flat_and_nothing_overflows) {
@@ -186,7 +192,7 @@ TEST(act_takes_any_strides_and_slopes) {
                                          "2100x16 accumulate=1",
                                          "0x5x3",
                                          "3x5 dslopes=0"};
-    EACH_FLOAT(dtype) {
+    EACH_DTYPE (dtype) {
         for (int i = 0; i < 2 * LENGTH(strides); i++)
             check_case("act dir=bwd fn=%s shape=3x19x5x7 %s dtype=%s", i % 2 ? "prelu" : "gelu",
                        strides[i / 2], dtype);
@@ -236,11 +242,11 @@ TEST(norms_take_rows_of_every_length) {
     static const int lengths[] = {1, 3, 8, 9, 16, 33, 64, 200, 768, 4097, 9000};
     static const char *const options[] = {
         "", "residual=1", "residual=1 sum=1 accumulate=1", "dx=0", "dparams=0", "scale=0", "sum=1"};
-    EACH_FLOAT(dtype)
-    for (int i = 0; i < 2 * LENGTH(lengths); i++)
-        check_case("%s dir=bwd shape=%dx%d %s dtype=%s", i % 2 ? "rmsnorm" : "layernorm",
-                   lengths[i / 2] > 500 ? 2 : 19, lengths[i / 2],
-                   random_word(options, LENGTH(options)), dtype);
+    EACH_DTYPE (dtype)
+        for (int i = 0; i < 2 * LENGTH(lengths); i++)
+            check_case("%s dir=bwd shape=%dx%d %s dtype=%s", i % 2 ? "rmsnorm" : "layernorm",
+                       lengths[i / 2] > 500 ? 2 : 19, lengths[i / 2],
+                       random_word(options, LENGTH(options)), dtype);
     check_case("layernorm dir=bwd shape=1100x24");
     check_case(
         "layernorm dir=bwd shape=7x40 dtype=f16 scale.dtype=f32 dshift.dtype=f32 mean.dtype=f16");
@@ -291,6 +297,7 @@ TEST(norms_cut_large_groups_into_parts) {
         check_case("groupnorm dir=bwd groups=2 shape=2x%s act=relu layout=%s dtype=bf16",
                    i ? "2x16400" : "16x4100", layouts[i]);
     }
+    check_case("groupnorm dir=bwd groups=8 shape=1x80x520 act=silu residual=1 dtype=f16");
     assert_true(
         solver_has_run(testing_cuda() ? "norm_backward.cuda_channels" : "norm_backward.channels"));
 }
