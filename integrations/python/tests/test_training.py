@@ -23,7 +23,7 @@ def train(launcher, *arguments, **environment):
     *losses, accuracy = [(float(row[-3]), float(row[-1])) for row in rows]
     assert len(losses) == 6
     # Rounding moves a ReLU or a maximum now and then, and such differences grow.
-    assert all(ours == pytest.approx(theirs, rel=0.1) for ours, theirs in losses)
+    assert all(ours == pytest.approx(theirs, rel=0.05) for ours, theirs in losses)
     assert accuracy[0] > 0.97
 
 
