@@ -2,6 +2,7 @@
 #ifndef OPS_CUDA_ANY_TYPE_CUH
 #define OPS_CUDA_ANY_TYPE_CUH
 
+#include "cuda/index.cuh"
 #include "cuda/types.cuh"
 
 #include <cuda_fp8.h>
@@ -16,23 +17,28 @@ HOST_DEVICE constexpr int bits_of(ops_dtype dtype) {
                                                    : 8;
 }
 
+/* The last place of this float is 1, and stays so within 2^22 of it. Going by way of its
+ * significand is several times faster than the instructions that convert and round. */
+constexpr float WHOLE_NUMBERS = 0x1.8p23F;
+
 /* The value of the element in the low bits of a word. */
 template <ops_dtype DTYPE>
 DEVICE float decode(uint32_t bits) {
+    constexpr uint32_t MASK = 0xffffffff >> (32 - bits_of(DTYPE));
+    constexpr uint32_t SIGN = DTYPE == OPS_S8 || DTYPE == OPS_S4 ? MASK / 2 + 1 : 0;
     switch (DTYPE) {
+    case OPS_F32: return __uint_as_float(bits);
     case OPS_F16: return __half2float(__ushort_as_half(bits));
     case OPS_BF16: return __uint_as_float(bits << 16);
     case OPS_S32: return (float)(int32_t)bits;
-    case OPS_S8: return (int8_t)bits;
-    case OPS_U8: return (uint8_t)bits;
-    case OPS_S4: return (int32_t)(bits << 28) >> 28;
-    case OPS_U4: return bits & 15;
     case OPS_F8_E4M3: return __half2float(__nv_cvt_fp8_to_halfraw(bits, __NV_E4M3));
-    default: return __uint_as_float(bits);
+    default:
+        return __uint_as_float((bits & MASK) ^ (SIGN | __float_as_uint(WHOLE_NUMBERS))) -
+               (WHOLE_NUMBERS + SIGN);
     }
 }
 
-/* The reverse. An integer must be whole and in range; FP8 saturates. */
+/* The reverse, but not to s32. An integer must be whole and in range; FP8 saturates. */
 template <ops_dtype DTYPE>
 DEVICE uint32_t encode(float value) {
     switch (DTYPE) {
@@ -40,7 +46,7 @@ DEVICE uint32_t encode(float value) {
     case OPS_F16: return __half_as_ushort(half(value));
     case OPS_BF16: return __bfloat16_as_ushort(bfloat(value));
     case OPS_F8_E4M3: return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
-    default: return (uint32_t)(int)value & 0xffffffff >> (32 - bits_of(DTYPE));
+    default: return __float_as_uint(value + WHOLE_NUMBERS) & 0xffffffff >> (32 - bits_of(DTYPE));
     }
 }
 
@@ -97,53 +103,106 @@ static __device__ __noinline__ void store_any(ops_dtype dtype, void *data, int64
     }
 }
 
-/* `count` elements, at most an octet, that lie `step` apart from `offset` on. */
-struct octet {
+#define EACH_ELEMENT(o, e, count)                                                                  \
+    UNROLLED_FOR (o, count)                                                                        \
+        UNROLLED_FOR (e, OCTET)
+
+/* Some octets of a line, for which the type is looked at only once. Element e of octet o has the
+ * index o * apart + e, and exists if that is below `count`. It lies at offset + index * step. */
+struct octets {
     ops_dtype dtype;
     void *data;
-    int64_t offset, step;
-    int count;
+    int64_t offset, step, count;
+    int64_t apart; /* a multiple of OCTET */
 
-    DEVICE char *address() const {
-        return (char *)data + (offset * bits_of(dtype) >> 3);
+    DEVICE char *address(int bits, int64_t index) const {
+        return (char *)data + ((offset + index) * bits >> 3);
     }
 
-    /* An octet takes as many bytes as an element has bits. */
-    DEVICE bool is_packet() const {
+    /* Whether each is whole or absent, and aligned. It has as many bytes as an element has bits. */
+    DEVICE bool are_packets(int n) const {
         int bits = bits_of(dtype);
-        return step == 1 && count == OCTET && (offset * bits & 7) == 0 &&
-               ((uintptr_t)address() & (min(bits, 16) - 1)) == 0;
+        return step == 1 && (count % OCTET == 0 || count >= (n - 1) * apart + OCTET) &&
+               (offset * bits & 7) == 0 && ((uintptr_t)address(bits, 0) & (min(bits, 16) - 1)) == 0;
     }
 
-    /* Elements past the count are 0. */
-    DEVICE void load(float (&values)[OCTET]) const {
-        if (!is_packet()) {
-            UNROLLED_FOR (i, OCTET)
-                values[i] = i < count ? load_any(dtype, data, offset + i * step) : 0;
+    /* Absent elements are 0. */
+    template <int N>
+    DEVICE void load(float (&values)[N][OCTET]) const {
+        if (!are_packets(N)) {
+            EACH_ELEMENT (o, e, N) {
+                int64_t i = o * apart + e;
+                values[o][e] = i < count ? load_any(dtype, data, offset + i * step) : 0;
+            }
             return;
         }
         with_any_type(dtype, [&](auto tag) {
             constexpr int BITS = decltype(tag)::bits;
-            auto words = *(const packet<uint32_t, BITS / 4> *)address();
-            UNROLLED_FOR (i, OCTET)
-                values[i] = decode<decltype(tag)::dtype>(words.at[i * BITS / 32] >> i * BITS % 32);
+            packet<uint32_t, BITS / 4> words[N] = {};
+            UNROLLED_FOR (o, N)
+                if (o * apart < count)
+                    words[o] = *(const packet<uint32_t, BITS / 4> *)address(BITS, o * apart);
+            EACH_ELEMENT (o, e, N)
+                values[o][e] =
+                    decode<decltype(tag)::dtype>(words[o].at[e * BITS / 32] >> e * BITS % 32);
         });
     }
 
-    DEVICE void store(const float (&values)[OCTET]) const {
-        if (!is_packet()) {
-            UNROLLED_FOR (i, OCTET)
-                if (i < count)
-                    store_any(dtype, data, offset + i * step, values[i]);
+    template <int N>
+    DEVICE void store(const float (&values)[N][OCTET]) const {
+        if (!are_packets(N)) {
+            EACH_ELEMENT (o, e, N)
+                if (o * apart + e < count)
+                    store_any(dtype, data, offset + (o * apart + e) * step, values[o][e]);
             return;
         }
         with_any_type(dtype, [&](auto tag) {
             constexpr int BITS = decltype(tag)::bits;
-            packet<uint32_t, BITS / 4> words = {};
-            UNROLLED_FOR (i, OCTET)
-                words.at[i * BITS / 32] |= encode<decltype(tag)::dtype>(values[i]) << i * BITS % 32;
-            *(packet<uint32_t, BITS / 4> *)address() = words;
+            UNROLLED_FOR (o, N) {
+                packet<uint32_t, BITS / 4> words = {};
+                UNROLLED_FOR (e, OCTET)
+                    words.at[e * BITS / 32] |= encode<decltype(tag)::dtype>(values[o][e])
+                                               << e * BITS % 32;
+                if (o * apart < count)
+                    *(packet<uint32_t, BITS / 4> *)address(BITS, o * apart) = words;
+            }
         });
+    }
+};
+
+/* The scales or zero points of a line: index i has the one at offset + i / group * step. */
+struct grouped_values {
+    ops_dtype dtype;
+    const void *data;
+    int64_t offset, step;
+    const radix &group;
+
+    DEVICE float at(int64_t i) const {
+        int64_t place = offset + (step ? group.quotient(i) * step : 0);
+        if (bits_of(dtype) >= 16 && dtype != OPS_S32)
+            return load_float(dtype, data, place);
+        return load_any(dtype, data, place);
+    }
+
+    /* For octets that begin at index `first`, a multiple of OCTET. Null data gives `absent`. */
+    template <int N>
+    DEVICE void load(const octets &of, int64_t first, float absent,
+                     float (&values)[N][OCTET]) const {
+        if (data && step && group.size % OCTET && group.size < first + of.count) {
+            float staged[N * OCTET];
+#pragma unroll 1
+            for (int i = 0; i < N * OCTET; i++)
+                staged[i] = at(first + min(i / OCTET * of.apart + i % OCTET, of.count - 1));
+            memcpy(values, staged, sizeof staged);
+            return;
+        }
+        UNROLLED_FOR (o, N) {
+            float value = !data        ? absent
+                          : o && !step ? values[0][0]
+                                       : at(first + min(o * of.apart, of.count - 1));
+            UNROLLED_FOR (e, OCTET)
+                values[o][e] = value;
+        }
     }
 };
 

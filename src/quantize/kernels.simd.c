@@ -171,25 +171,29 @@ SIMD_INLINE vf to_fp8_range(vf x, levels l, bool saturates) {
     return vf_select(vf_less(limit, vf_abs(x)), vf_set(NAN), clamped);
 }
 
+SIMD_INLINE vf quantize_vector(const chunk *c, bool to_fp8, const float *x, parameter scale, parameter zero,
+                               levels l, int64_t i, int64_t count) {
+    vf steps = vf_div(vf_load_upto(x + i, count), vector_of(scale, i, count));
+    vf z = vector_of(zero, i, count);
+    /* Unlike adding 0, subtracting it keeps the sign of -0. */
+    return to_fp8 ? to_fp8_range(vf_sub(steps, vf_sub(vf_zero(), z)), l, c->saturates) : to_integer(steps, z, l);
+}
+
 static void quantize(const chunk *c) {
     float values[PADDED], scales[PADDED], zeros[PADDED];
     const line to = c->tensor[QUANTIZE_Y];
-    const int64_t count = c->count;
-    const float *x = read(c->tensor[QUANTIZE_X], count, values);
-    const parameter scale = expand(c, QUANTIZE_SCALE, scales),
-                    zero = expand(c, QUANTIZE_ZERO, zeros);
+    const float *x = read(c->tensor[QUANTIZE_X], c->count, values);
+    const parameter scale = expand(c, QUANTIZE_SCALE, scales), zero = expand(c, QUANTIZE_ZERO, zeros);
     const levels l = levels_of(to.dtype);
-    for (int64_t i = 0; i < count; i += LANES) {
+    const bool to_fp8 = to.dtype == OPS_F8_E4M3;
+    int64_t i = 0;
+    for (int64_t end = to_fp8 ? 0 : c->count & -LANES; i < end; i += LANES) {
         prefetch_floats(x + i, AHEAD_BYTES, 1);
-        vf steps = vf_div(vf_load_upto(x + i, count - i), vector_of(scale, i, count - i));
-        vf z = vector_of(zero, i, count - i);
-        /* Unlike adding 0, subtracting it keeps the sign of -0. */
-        vf_store(values + i,
-                 to.dtype == OPS_F8_E4M3
-                     ? to_fp8_range(vf_sub(steps, vf_sub(vf_zero(), z)), l, c->saturates)
-                     : to_integer(steps, z, l));
+        vf_store(values + i, quantize_vector(c, false, x, scale, zero, l, i, LANES));
     }
-    write_narrow(to, values, count);
+    for (; i < c->count; i += LANES)
+        vf_store(values + i, quantize_vector(c, to_fp8, x, scale, zero, l, i, c->count - i));
+    write_narrow(to, values, c->count);
 }
 
 static void dequantize(const chunk *c) {

@@ -1,4 +1,4 @@
-/* Quantizing and dequantizing on a GPU, where a thread takes an octet of a line at a time.
+/* Quantizing and dequantizing on a GPU, where a thread takes a few octets of a line at a time.
  *
  *     quantize.runs     dynamic scales for rows or groups: a team measures one, and converts it
  *     quantize.octets   everything; dynamic scales take two kernels of their own first
@@ -13,18 +13,21 @@ extern "C" {
 #include "quantize/parameters.h"
 
 constexpr int THREADS = 256;
+constexpr int OCTETS = 4; /* that a thread converts at once */
+
+using elements = float[OCTETS][OCTET];
 
 using place = offsets<QUANTIZE_STRIDED>;
 
 struct job {
     device_nest<QUANTIZE_STRIDED> lines;
     loop along;               /* a line */
-    radix group_size, pieces; /* a line has so many octets, or runs */
+    radix group_size, pieces; /* a line has so many threads, or runs */
     int64_t group_stride[QUANTIZE_STRIDED];
     void *data[QUANTIZE_NUMBER];
     ops_dtype dtype[QUANTIZE_NUMBER];
     levels all;
-    bool dequantizes, saturates;
+    bool saturates;
 
     job() = default;
     job(const launch *l, int64_t piece) {
@@ -36,7 +39,7 @@ struct job {
         for (int i = 0; i < QUANTIZE_NUMBER; i++)
             data[i] = quantize_data(l, i), dtype[i] = p->dtype[i];
         all = levels_of(dtype[QUANTIZE_Y]);
-        dequantizes = p->dequantizes, saturates = p->saturates;
+        saturates = p->saturates;
     }
 
     /* The offset of element i of a line, or of the parameter that it uses. */
@@ -49,43 +52,36 @@ struct job {
                    group_stride[tensor];
     }
 
-    DEVICE octet part(const place &line, int tensor, int64_t i, int64_t end) const {
-        return {dtype[tensor], data[tensor], offset(line, tensor, i), along.stride[tensor],
-                (int)min(end - i, (int64_t)OCTET)};
+    DEVICE octets part(const place &line, int tensor, int64_t i, int64_t end, int64_t apart) const {
+        return {dtype[tensor],        data[tensor], offset(line, tensor, i),
+                along.stride[tensor], end - i,      apart};
     }
 
-    DEVICE void load_parameters(const place &line, int tensor, int64_t i,
-                                float (&values)[OCTET]) const {
-        octet from = part(line, tensor, i, along.size);
-        bool crosses = along.stride[QUANTIZE_ALONG] && group_size.size % OCTET;
-        if (from.data && from.step) {
-            from.load(values);
-        } else if (from.data && crosses) {
-            UNROLLED_FOR (e, OCTET)
-                values[e] = load_any(from.dtype, from.data,
-                                     offset(line, tensor, i + min(e, from.count - 1)));
+    DEVICE void load_parameters(const place &line, int tensor, int64_t i, int64_t apart,
+                                elements &values) const {
+        octets each = part(line, tensor, 0, along.size - i, apart);
+        if (each.step) {
+            each.offset += i * each.step;
+            each.load(values);
         } else {
-            float value = !from.data              ? 0
-                          : from.dtype == OPS_F32 ? ((const float *)from.data)[from.offset]
-                                                  : load_any(from.dtype, from.data, from.offset);
-            UNROLLED_FOR (e, OCTET)
-                values[e] = value;
+            int64_t step = along.stride[QUANTIZE_ALONG] ? group_stride[tensor] : 0;
+            grouped_values{each.dtype, each.data, each.offset, step, group_size}.load(each, i, 0,
+                                                                                      values);
         }
     }
 
-    DEVICE void quantize(float (&x)[OCTET], const float (&scale)[OCTET],
-                         const float (&zero)[OCTET]) const {
-        UNROLLED_FOR (e, OCTET)
-            x[e] /= scale[e];
+    /* What follows the division. */
+    DEVICE void round(elements &x, const elements &zero) const {
         if (dtype[QUANTIZE_Y] == OPS_F8_E4M3) {
-            UNROLLED_FOR (e, OCTET) {
-                x[e] = zero[e] == 0 ? x[e] : x[e] + zero[e];
-                x[e] = !saturates && fabsf(x[e]) > E4M3_OVERFLOW ? NAN : x[e];
+            EACH_ELEMENT (o, e, OCTETS) {
+                float y = zero[o][e] == 0 ? x[o][e] : x[o][e] + zero[o][e];
+                x[o][e] = !saturates && fabsf(y) > E4M3_OVERFLOW ? NAN : y;
             }
         } else {
-            UNROLLED_FOR (e, OCTET)
-                x[e] = fminf(fmaxf((x[e] == x[e] ? rintf(x[e]) : 0) + zero[e], all.lowest),
-                             all.highest);
+            EACH_ELEMENT (o, e, OCTETS) {
+                float whole = (x[o][e] == x[o][e] ? x[o][e] : 0) + WHOLE_NUMBERS - WHOLE_NUMBERS;
+                x[o][e] = fminf(fmaxf(whole + zero[o][e], all.lowest), all.highest);
+            }
         }
     }
 
@@ -105,7 +101,7 @@ struct job {
         return {scale, zero};
     }
 
-    /* The thread's octet, if it has one. */
+    /* The thread's first octet, if it has one. */
     DEVICE bool locate(place &line, int64_t &i) const {
         int64_t position = thread_position();
         i = pieces.peel(position) * OCTET;
@@ -119,24 +115,27 @@ DEVICE void extend(reach &r, float x) {
     r.above = max((int)r.above, bits), r.below = max((int)r.below, bits ^ INT32_MIN);
 }
 
-static __global__ void __launch_bounds__(THREADS) convert_octets(const __grid_constant__ job j) {
+template <bool DEQUANTIZES>
+static __global__ void __launch_bounds__(THREADS, 2) convert_octets(const __grid_constant__ job j) {
     place line;
-    int64_t i;
+    int64_t i, apart = j.pieces.size * OCTET;
     bool has_octet = j.locate(line, i);
     follow_earlier_kernels();
     if (!has_octet)
         return;
-    float x[OCTET], scale[OCTET], zero[OCTET];
-    j.load_parameters(line, QUANTIZE_SCALE, i, scale);
-    j.part(line, QUANTIZE_X, i, j.along.size).load(x);
-    j.load_parameters(line, QUANTIZE_ZERO, i, zero);
-    if (j.dequantizes) {
-        UNROLLED_FOR (e, OCTET)
-            x[e] = (x[e] - zero[e]) * scale[e];
+    elements x, parameter;
+    j.part(line, QUANTIZE_X, i, j.along.size, apart).load(x);
+    j.load_parameters(line, DEQUANTIZES ? QUANTIZE_ZERO : QUANTIZE_SCALE, i, apart, parameter);
+    EACH_ELEMENT (o, e, OCTETS)
+        x[o][e] = DEQUANTIZES ? x[o][e] - parameter[o][e] : x[o][e] / parameter[o][e];
+    j.load_parameters(line, DEQUANTIZES ? QUANTIZE_SCALE : QUANTIZE_ZERO, i, apart, parameter);
+    if constexpr (DEQUANTIZES) {
+        EACH_ELEMENT (o, e, OCTETS)
+            x[o][e] *= parameter[o][e];
     } else {
-        j.quantize(x, scale, zero);
+        j.round(x, parameter);
     }
-    j.part(line, QUANTIZE_Y, i, j.along.size).store(x);
+    j.part(line, QUANTIZE_Y, i, j.along.size, apart).store(x);
 }
 
 /* A maximum is the same in any order. A stale value only costs an atomic operation. */
@@ -153,15 +152,15 @@ static __global__ void __launch_bounds__(THREADS)
     int64_t i, number = -1;
     reach r = {};
     if (j.locate(line, i)) {
-        float x[OCTET];
-        octet from = j.part(line, QUANTIZE_X, i, j.along.size);
+        float x[1][OCTET];
+        octets from = j.part(line, QUANTIZE_X, i, j.along.size, 0);
         from.load(x);
         UNROLLED_FOR (e, OCTET) {
-            int64_t next = j.offset(line, QUANTIZE_NUMBER, i + min(e, from.count - 1));
+            int64_t next = j.offset(line, QUANTIZE_NUMBER, i + min((int64_t)e, from.count - 1));
             if (e > 0 && next != number)
                 raise_to(reaches + number, r), r = {};
             number = next;
-            extend(r, x[e]);
+            extend(r, x[0][e]);
         }
     }
     unsigned alike = __match_any_sync(WHOLE_WARP, number);
@@ -182,7 +181,7 @@ static __global__ void __launch_bounds__(THREADS)
                       at.of[QUANTIZE_ZERO]);
 }
 
-/* A team is a power of two of threads: part of a warp, a warp, or the whole block. */
+/* A team is a power of two of threads, up to the whole block. */
 DEVICE reach reach_of_team(reach r, int team) {
     __shared__ reach of_warps[THREADS / WARP];
     for (int apart = 1; apart < min(team, WARP); apart *= 2) {
@@ -193,13 +192,15 @@ DEVICE reach reach_of_team(reach r, int team) {
         if (threadIdx.x % WARP == 0)
             of_warps[threadIdx.x / WARP] = r;
         __syncthreads();
-        for (reach other : of_warps)
+        for (int warp = 0; warp < team / WARP; warp++) {
+            reach other = of_warps[threadIdx.x / WARP ^ warp];
             r = {max(r.below, other.below), max(r.above, other.above)};
+        }
     }
     return r;
 }
 
-static __global__ void __launch_bounds__(THREADS)
+static __global__ void __launch_bounds__(THREADS, 2)
     quantize_runs(const __grid_constant__ job j, int64_t run, int team_bits) {
     int team = 1 << team_bits, member = threadIdx.x & (team - 1);
     int64_t position = thread_position() >> team_bits, first = j.pieces.peel(position) * run;
@@ -208,38 +209,38 @@ static __global__ void __launch_bounds__(THREADS)
     place line = j.lines.at(position);
     follow_earlier_kernels();
 
-    float x[OCTET], scale[OCTET], zero[OCTET];
+    elements x, zero;
     reach r = {};
-    for (int64_t i = first + member * OCTET; i < end; i += team * OCTET) {
-        j.part(line, QUANTIZE_X, i, end).load(x);
-        UNROLLED_FOR (e, OCTET)
-            extend(r, x[e]);
+    int64_t start = first + member * OCTET, apart = team * OCTET;
+    for (int64_t i = start; i < end; i += OCTETS * apart) {
+        j.part(line, QUANTIZE_X, i, end, apart).load(x);
+        EACH_ELEMENT (o, e, OCTETS)
+            extend(r, x[o][e]);
     }
     float2 found = j.find_parameters(reach_of_team(r, team), has_run && member == 0,
                                      j.offset(line, QUANTIZE_SCALE, first),
                                      j.offset(line, QUANTIZE_ZERO, first));
-    UNROLLED_FOR (e, OCTET)
-        scale[e] = found.x, zero[e] = found.y;
-    for (int64_t i = first + member * OCTET; i < end; i += team * OCTET) {
-        j.part(line, QUANTIZE_X, i, end).load(x);
-        j.quantize(x, scale, zero);
-        j.part(line, QUANTIZE_Y, i, end).store(x);
+    for (int64_t i = start; i < end; i += OCTETS * apart) {
+        if (run > OCTETS * apart) /* or else they are still in registers */
+            j.part(line, QUANTIZE_X, i, end, apart).load(x);
+        EACH_ELEMENT (o, e, OCTETS)
+            x[o][e] /= found.x, zero[o][e] = found.y;
+        j.round(x, zero);
+        j.part(line, QUANTIZE_Y, i, end, apart).store(x);
     }
 }
 
 static int team_bits_for(int64_t run) {
-    constexpr int LONGEST_FOR_A_WARP = 4 * WARP * OCTET;
-    int bits = 0,
-        team = run > LONGEST_FOR_A_WARP ? THREADS : (int)min64(ceil_div(run, 2 * OCTET), WARP);
-    while (1 << bits < team)
+    int bits = 0;
+    while (1 << bits < min64(ceil_div(run, OCTETS * OCTET), THREADS))
         bits++;
     return bits;
 }
 
 static void propose_runs(const request *r, offers *to) {
-    constexpr double TURN_SECONDS = 1e-6; /* for a thread to load an octet, twice */
+    constexpr double TURN_SECONDS = 1e-6; /* for a thread to load its octets, twice */
     const quantize_problem *p = (const quantize_problem *)r->problem;
-    int64_t run = run_of_a_scale(p), turns = ceil_div(run, OCTET << team_bits_for(run));
+    int64_t run = run_of_a_scale(p), turns = ceil_div(run, OCTETS * OCTET << team_bits_for(run));
     config c = {};
     c.seconds = CUDA_LAUNCH_SECONDS +
                 fmax(cuda_memory_seconds(r->machine, quantize_bytes(p)), turns * TURN_SECONDS);
@@ -265,21 +266,26 @@ static void propose_octets(const request *r, offers *to) {
     offer(to, &c);
 }
 
-static ops_status run_octets(const launch *l) {
+static ops_status find_dynamic_scales(const launch *l) {
     const nest &parameters = ((const quantize_problem *)l->problem)->parameters;
     job j(l, OCTET);
-    int64_t blocks = ceil_div(j.lines.size * j.pieces.size, THREADS);
-    if (l->config->shared_bytes) {
-        reach *reaches = (reach *)l->shared;
-        TRY(cuda_status(
-            "clearing the workspace",
-            cudaMemsetAsync(reaches, 0, l->config->shared_bytes, (cudaStream_t)l->stream)));
-        TRY(launch_kernel(l, measure_octets, {blocks, THREADS}, j, reaches));
-        TRY(launch_kernel(l, store_parameters,
-                          early_grid(ceil_div(nest_size(&parameters, 0), THREADS), THREADS), j,
-                          parameters, reaches));
-    }
-    return launch_kernel(l, convert_octets, early_grid(blocks, THREADS), j);
+    reach *reaches = (reach *)l->shared;
+    TRY(cuda_status("clearing the workspace",
+                    cudaMemsetAsync(reaches, 0, l->config->shared_bytes, (cudaStream_t)l->stream)));
+    TRY(launch_kernel(l, measure_octets, {ceil_div(j.lines.size * j.pieces.size, THREADS), THREADS},
+                      j, reaches));
+    return launch_kernel(l, store_parameters,
+                         early_grid(ceil_div(nest_size(&parameters, 0), THREADS), THREADS), j,
+                         parameters, reaches);
+}
+
+static ops_status run_octets(const launch *l) {
+    if (l->config->shared_bytes)
+        TRY(find_dynamic_scales(l));
+    job j(l, OCTETS * OCTET);
+    bool dequantizes = ((const quantize_problem *)l->problem)->dequantizes;
+    return launch_kernel(l, dequantizes ? convert_octets<true> : convert_octets<false>,
+                         early_grid(ceil_div(j.lines.size * j.pieces.size, THREADS), THREADS), j);
 }
 
 static const solver runs = {"quantize.runs", refuse_unless_runs, propose_runs, run_runs};

@@ -57,9 +57,11 @@ static void propose_strips(const request *r, offers *to) {
     const machine *m = r->machine;
     const gemm_problem *p = r->problem;
     double decoding = weight_bits(p) == 16 ? 0.35 : 0.6, rows = (double)p->m;
-    double arithmetic = ((double)ceil_div(p->m, 4) * decoding + 0.45 * rows) / m->lanes;
+    double arithmetic = ((double)ceil_div(p->m, 4) * decoding + 0.55 * rows) / m->lanes;
     double fetching = fetching_cycles(r);
     double per_weight = r->constant_weights ? fmax(arithmetic, fetching) : arithmetic + fetching;
+    /* Each piece of a row that a task reads begins with a miss. */
+    double misses = r->constant_weights || p->strides[PRODUCT_W].row == 1 ? 0 : 60;
     config c = reading_strips(r);
     int64_t most = ceil_div(p->n, part_unit(m));
     for (int64_t wanted = ceil_div(p->n, WIDEST_PART), parts = 0; parts < most;
@@ -70,7 +72,7 @@ static void propose_strips(const request *r, offers *to) {
         c.knob[KNOB_COL_PARTS] = parts;
         c.slot_bytes = staging_bytes(r) + slot_part(p->m * cols * 4) + p->m * copied_depth(p) * 4;
         schedule(&c, m, parts * p->batches,
-                 1500 + (double)p->k * ((double)cols * per_weight + copying) + (double)cols * rows);
+                 1500 + (double)p->k * ((double)cols * per_weight + copying + misses) + (double)cols * rows);
         offer(to, &c);
     }
 }

@@ -18,6 +18,11 @@ SIMD_INLINE const uint8_t *byte_at(narrow_view v, int bits, int64_t offset) {
     return (const uint8_t *)v.data + ((v.start + offset) >> (bits == 4));
 }
 
+/* The top bit of each field, for a signed type. */
+static uint32_t flips_of(ops_dtype dtype) {
+    return bias_of(dtype) * (is_4_bits(dtype) ? 0x11111111 : 0x01010101);
+}
+
 static void from_columns(char *to, narrow_view from, int bits, int64_t depth, int64_t cols,
                          uint32_t flips) {
     const uint8_t *first = byte_at(from, bits, 0);
@@ -54,15 +59,36 @@ SIMD_INLINE vwords spread(const uint8_t *from, int bits) {
     return bits == 8 ? lanes : lanes >> shifts & 15;
 }
 
-SIMD_INLINE void from_rows(char *to, narrow_view from, int bits, int64_t depth, uint32_t flips) {
+/* Whole strips. It goes along a word's rows, and meanwhile prefetches those of the next block. */
+SIMD_INLINE void from_rows(int bits, const strips *to, narrow_view from, int64_t depth, int64_t cols) {
     const int per_word = WORD_BITS / bits;
-    for (int64_t p = 0; p < depth; p += per_word, to += sizeof(vf)) {
-        vwords words = {0};
-        UNROLLED_FOR (i, WORD_DEPTH)
-            if (i < per_word && p + i < depth)
-                words |= spread(byte_at(from, bits, (p + i) * from.row), bits) << i * bits;
-        vf_store((float *)to, (vf)(words ^ flips));
+    const uint32_t flips = flips_of(from.dtype);
+    const int64_t row = from.row * bits / 8, stride = to->stride;
+    for (int64_t p = 0; p < depth; p += per_word) {
+        char *place = to->values + p / per_word * sizeof(vf);
+        for (int64_t j = 0; j < cols; j += LANES, place += stride) {
+            const uint8_t *first = byte_at(from, bits, p * from.row + j);
+            vwords words = {0};
+            UNROLLED_FOR (i, WORD_DEPTH)
+                if (i < per_word && p + i < depth)
+                    words |= spread(first + i * row, bits) << i * bits;
+            prefetch_floats((const void *)first, (depth + j / LANES % per_word) * row, 1);
+            vf_store((float *)place, (vf)(words ^ flips));
+        }
     }
+}
+
+/* Stages as many whole strips as it can by their rows, and returns their columns. */
+static int64_t stage_by_rows(const strips *to, narrow_view from, int64_t depth, int64_t cols) {
+    bool half_bytes = is_4_bits(from.dtype);
+    if (is_float(from.dtype) || from.col != 1 || (half_bytes && (from.start | from.row) & 1))
+        return 0;
+    cols &= -LANES;
+    if (half_bytes)
+        from_rows(4, to, from, depth, cols);
+    else
+        from_rows(8, to, from, depth, cols);
+    return cols;
 }
 
 static void from_anywhere(char *to, narrow_view from, int bits, int64_t depth, int64_t cols,
@@ -84,16 +110,10 @@ static void from_anywhere(char *to, narrow_view from, int bits, int64_t depth, i
 /* These fill one strip, from `cols` columns. */
 static void stage_integers(char *to, narrow_view from, int64_t depth, int64_t cols) {
     int bits = is_4_bits(from.dtype) ? 4 : 8;
-    uint32_t flips = bias_of(from.dtype) * (UINT32_MAX / ((1U << bits) - 1));
-    int64_t odd = bits == 4;
-    if (from.row == 1 && !((from.start | (cols > 1 ? from.col : 0)) & odd))
-        from_columns(to, from, bits, depth, cols, flips);
-    else if (from.col != 1 || cols < LANES || (from.start | from.row) & odd)
-        from_anywhere(to, from, bits, depth, cols, flips);
-    else if (bits == 4)
-        from_rows(to, from, 4, depth, flips);
-    else
-        from_rows(to, from, 8, depth, flips);
+    if (from.row == 1 && !(bits == 4 && (from.start | (cols > 1 ? from.col : 0)) & 1))
+        from_columns(to, from, bits, depth, cols, flips_of(from.dtype));
+    else if (!stage_by_rows(&(strips){.values = to}, from, depth, cols))
+        from_anywhere(to, from, bits, depth, cols, flips_of(from.dtype));
 }
 
 static void stage_floats(char *to, ops_dtype dtype, narrow_view from, int64_t rows, int64_t cols) {
@@ -124,11 +144,12 @@ static void stage_integer_zeros(char *to, narrow_view from, int64_t groups, int6
 
 static void stage(const strips *to, const plain_weights *from, int64_t depth, int64_t groups,
                   int64_t cols) {
+    int64_t staged = stage_by_rows(to, from->values, depth, cols);
     for (int64_t j = 0, at = 0; j < cols; j += LANES, at += to->stride) {
         int64_t width = min64(cols - j, LANES);
         if (is_float(to->value_type))
             stage_floats(to->values + at, to->value_type, moved(from->values, 0, j), depth, width);
-        else
+        else if (j >= staged)
             stage_integers(to->values + at, moved(from->values, 0, j), depth, width);
         if (to->scale_type)
             stage_floats(to->scales + at, to->scale_type, moved(from->scales, 0, j), groups, width);

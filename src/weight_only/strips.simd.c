@@ -55,8 +55,8 @@ typedef struct masks {
 
 SIMD_INLINE masks masks_of(int bits) {
     masks m = {(vwords)vf_set(INFINITY)};
-    EACH_OF(i, bits < 16 ? HALF_BITS / bits : 0, HALF_FIELDS)
-    m.field[i] = (vwords)field_base(bits, i) | ((1U << bits) - 1) << i * bits;
+    EACH_OF (i, bits < 16 ? HALF_BITS / bits : 0, HALF_FIELDS)
+        m.field[i] = (vwords)field_base(bits, i) | ((1U << bits) - 1) << i * bits;
     return m;
 }
 
@@ -72,8 +72,9 @@ SIMD_INLINE vf row_of(ops_dtype dtype, const char *rows, int64_t row, float abse
 
 SIMD_INLINE void set_zero(coding c, parameters *to, vf zero, vf bias) {
     to->zero = zero;
-    EACH_OF(i, c.bits < 16 ? HALF_BITS / c.bits : 0, HALF_FIELDS)
-    to->offsets[i] = vf_add(vf_add(field_base(c.bits, i), bias), c.float_zeros ? vf_zero() : zero);
+    EACH_OF (i, c.bits < 16 ? HALF_BITS / c.bits : 0, HALF_FIELDS)
+        to->offsets[i] =
+            vf_add(vf_add(field_base(c.bits, i), bias), c.float_zeros ? vf_zero() : zero);
 }
 
 /* Depth `i` of the step that starts at `values`, less the zero point. A step is one vector. */
@@ -155,15 +156,15 @@ SIMD_INLINE void add_steps(coding c, int rows, const tile *t, piece p, const mas
     for (const float *end = a + p.count; a < end; a += step, values += sizeof(vf)) {
         CONCEAL(m);
         CONCEAL(of);
-        EACH_OF(s, width, STRIPS_AT_ONCE)
-        prefetch_floats((const float *)(values + t->at[s]), AHEAD_BYTES, 1);
-        EACH_OF(i, step, WORD_DEPTH) {
+        EACH_OF (s, width, STRIPS_AT_ONCE)
+            prefetch_floats((const float *)(values + t->at[s]), AHEAD_BYTES, 1);
+        EACH_OF (i, step, WORD_DEPTH) {
             vf w[STRIPS_AT_ONCE];
-            EACH_OF(s, width, STRIPS_AT_ONCE)
-            w[s] = weight_at(c, values + t->at[s], i, m, &of[s]);
-            EACH_OF(r, rows, MOST_ROWS)
-            EACH_OF(s, width, STRIPS_AT_ONCE)
-            sums[r][s] = vf_fma(vf_set(a[r * t->a.row + i]), w[s], sums[r][s]);
+            EACH_OF (s, width, STRIPS_AT_ONCE)
+                w[s] = weight_at(c, values + t->at[s], i, m, &of[s]);
+            EACH_OF (r, rows, MOST_ROWS)
+                EACH_OF (s, width, STRIPS_AT_ONCE)
+                    sums[r][s] = vf_fma(vf_set(a[r * t->a.row + i]), w[s], sums[r][s]);
         }
     }
 }
@@ -176,8 +177,8 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
     const vf bias = vf_set((float)bias_of(b.value_type));
     const masks m = masks_of(c.bits);
     parameters of[STRIPS_AT_ONCE];
-    EACH_OF(s, width, STRIPS_AT_ONCE)
-    set_zero(c, &of[s], vf_zero(), bias);
+    EACH_OF (s, width, STRIPS_AT_ONCE)
+        set_zero(c, &of[s], vf_zero(), bias);
 
     for (piece p = before_pieces(&b, depth); next_piece(&b, step, &p);) {
         if (p.count < step) {
@@ -186,17 +187,17 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
         }
         vf sums[MOST_ROWS][STRIPS_AT_ONCE] = {0};
         if (b.zero_type == OPS_F32) {
-            EACH_OF(s, width, STRIPS_AT_ONCE)
-            of[s].zero = row_of(OPS_F32, b.zeros + t.at[s], p.group, 0);
+            EACH_OF (s, width, STRIPS_AT_ONCE)
+                of[s].zero = row_of(OPS_F32, b.zeros + t.at[s], p.group, 0);
             add_steps(with_floats, rows, &t, p, &m, of, sums);
         } else {
-            EACH_OF(s, b.zero_type ? width : 0, STRIPS_AT_ONCE)
-            set_zero(c, &of[s], row_of(OPS_BF16, b.zeros + t.at[s], p.group, 0), bias);
+            EACH_OF (s, b.zero_type ? width : 0, STRIPS_AT_ONCE)
+                set_zero(c, &of[s], row_of(OPS_BF16, b.zeros + t.at[s], p.group, 0), bias);
             add_steps(c, rows, &t, p, &m, of, sums);
         }
-        EACH_OF(s, min64(width, t.strips), STRIPS_AT_ONCE) {
+        EACH_OF (s, min64(width, t.strips), STRIPS_AT_ONCE) {
             vf scale = row_of(b.scale_type, b.scales + t.at[s], p.group, 1);
-            EACH_OF(r, rows, MOST_ROWS) {
+            EACH_OF (r, rows, MOST_ROWS) {
                 float *total = matrix_at(t.sums, r, (int64_t)s * LANES).data;
                 vf_store(total, vf_fma(sums[r][s], scale, vf_load(total)));
             }
@@ -250,10 +251,10 @@ SIMD_INLINE void unpack_strip(coding c, float *to, int64_t row, const strips *b,
         for (int64_t left = p.count / step; left > 0; left--, values += sizeof(vf)) {
             vf w[WORD_DEPTH];
             prefetch_floats((const float *)values, depth.count / step * sizeof(vf), 1);
-            EACH_OF(i, step, WORD_DEPTH)
-            w[i] = weight_at((coding){c.bits, c.float_type, true}, values, i, m, &of);
-            EACH_OF(i, step, WORD_DEPTH)
-            vf_store(to, vf_mul(w[i], scale)), to += row;
+            EACH_OF (i, step, WORD_DEPTH)
+                w[i] = weight_at((coding){c.bits, c.float_type, true}, values, i, m, &of);
+            EACH_OF (i, step, WORD_DEPTH)
+                vf_store(to, vf_mul(w[i], scale)), to += row;
         }
     }
 }

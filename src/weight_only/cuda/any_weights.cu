@@ -1,55 +1,49 @@
-/* The kernels that read weights of any type, strides and group size, an octet of one column at a
- * time: packing, dequantizing, and the product of last resort. */
+/* The kernels that read weights of any type, strides and group size, a few octets of one column
+ * at a time: packing, dequantizing, and the product of last resort. */
 #include "cuda/any_type.cuh"
 #include "weight_only/cuda/gemm.cuh"
 
 constexpr int THREADS = 256;
 
+/* A thread takes so many octets of a column at once. */
+constexpr int OCTETS = 4;
+
 /* One column of one matrix of b. */
 struct weight_column {
     const device_gemm &g;
-    int64_t values, scales, zeros;
+    int64_t values;
+    grouped_values scales, zeros;
 
     DEVICE weight_column(const device_gemm &of, int64_t batch, int64_t col)
         : g(of), values(of.offset(PRODUCT_W, batch, 0, col)),
-          scales(of.offset(PRODUCT_GROUP_SCALE, batch, 0, col)),
-          zeros(of.offset(PRODUCT_W_ZERO, batch, 0, col)) {}
+          scales(parameters(PRODUCT_GROUP_SCALE, batch, col)),
+          zeros(parameters(PRODUCT_W_ZERO, batch, col)) {}
 
-    DEVICE octet at(int64_t depth) const {
+    DEVICE grouped_values parameters(int operand, int64_t batch, int64_t col) const {
+        return {g.dtype(operand), g.data[operand], g.offset(operand, batch, 0, col),
+                g.p.strides[operand].row, g.by_group};
+    }
+
+    DEVICE octets at(int64_t depth, int64_t apart) const {
         int64_t step = g.p.strides[PRODUCT_W].row;
-        return {g.dtype(PRODUCT_W), g.data[PRODUCT_W], values + depth * step, step,
-                (int)min(g.p.k - depth, (int64_t)OCTET)};
+        return {g.dtype(PRODUCT_W),    g.data[PRODUCT_W],
+                values + depth * step, step,
+                g.p.k - depth,         apart};
     }
 
-    DEVICE float scale(int64_t group) const {
-        const int which = PRODUCT_GROUP_SCALE;
-        int64_t offset = scales + group * g.p.strides[which].row;
-        return g.data[which] ? load_float(g.dtype(which), g.data[which], offset) : 1;
-    }
-
-    DEVICE float zero(int64_t group) const {
-        const int which = PRODUCT_W_ZERO;
-        int64_t offset = zeros + group * g.p.strides[which].row;
-        return g.data[which] ? load_any(g.dtype(which), g.data[which], offset) : 0;
-    }
-
-    /* Weights past the end are 0. */
-    DEVICE void dequantize(int64_t depth, float (&w)[OCTET]) const {
-        octet from = at(depth);
-        int64_t group = depth, left = g.p.group_size - g.by_group.peel(group);
-        float s = scale(group), z = zero(group);
-        from.load(w);
-        if (left >= OCTET && from.count == OCTET) {
-            UNROLLED_FOR (i, OCTET)
-                w[i] = (w[i] - z) * s;
-            return;
+    /* Weights past the end are unspecified. */
+    DEVICE void dequantize(const octets &of, int64_t depth, float (&w)[OCTETS][OCTET]) const {
+        float parameter[OCTETS][OCTET];
+        if (zeros.data) {
+            zeros.load(of, depth, 0, parameter);
+            EACH_ELEMENT (o, e, OCTETS)
+                w[o][e] -= parameter[o][e];
         }
-        UNROLLED_FOR (i, OCTET)
-            if (i < from.count) {
-                if (i == left)
-                    group++, left += g.p.group_size, s = scale(group), z = zero(group);
-                w[i] = (w[i] - z) * s;
-            }
+        if (scales.data) {
+            scales.load(of, depth, 1, parameter);
+            EACH_ELEMENT (o, e, OCTETS)
+                w[o][e] *= parameter[o][e];
+        }
     }
 };
 
@@ -73,27 +67,26 @@ struct matrix_grid {
 };
 
 /* A thread takes an octet of one column's groups. */
-static __global__ void __launch_bounds__(THREADS)
+static __global__ void __launch_bounds__(THREADS, 2)
     make_tables(const __grid_constant__ device_gemm from, const __grid_constant__ device_gemm to,
                 matrix_grid places, int64_t groups) {
-    int64_t octets, col, batch = places.locate(octets, col), first = octets * OCTET;
+    int64_t row, col, batch = places.locate(row, col), first = row * OCTET;
     admit_next_kernel();
     await_earlier_kernels();
     if (batch >= from.p.batches)
         return;
-    int count = (int)min(groups - first, (int64_t)OCTET);
     auto part = [&](const device_gemm &g, int operand) {
-        return octet{g.dtype(operand), g.data[operand], g.offset(operand, batch, first, col),
-                     g.p.strides[operand].row, count};
+        return octets{g.dtype(operand), g.data[operand], g.offset(operand, batch, first, col),
+                      g.p.strides[operand].row, groups - first};
     };
-    float values[OCTET];
+    float values[1][OCTET];
     if (from.data[PRODUCT_GROUP_SCALE])
         part(from, PRODUCT_GROUP_SCALE).load(values);
-    octet scales = part(to, PRODUCT_GROUP_SCALE);
+    octets scales = part(to, PRODUCT_GROUP_SCALE);
     UNROLLED_FOR (i, OCTET)
-        if (i < count)
-            ((float *)scales.address())[i * scales.step] =
-                from.data[PRODUCT_GROUP_SCALE] ? values[i] : 1;
+        if (i < scales.count)
+            ((float *)scales.data)[scales.offset + i * scales.step] =
+                from.data[PRODUCT_GROUP_SCALE] ? values[0][i] : 1;
     if (from.data[PRODUCT_W_ZERO]) {
         part(from, PRODUCT_W_ZERO).load(values);
         part(to, PRODUCT_W_ZERO).store(values);
@@ -106,34 +99,28 @@ ops_status copy_tables(const launch *l, const bound_gemm *from, const bound_gemm
     return launch_kernel(l, make_tables, places.over(from), *from, *to, places, groups);
 }
 
-/* A thread takes so many octets of one column, evenly spread. */
-constexpr int OCTETS_MOVED = 4;
-
-static __global__ void __launch_bounds__(THREADS)
+static __global__ void __launch_bounds__(THREADS, 2)
     move_weights(const __grid_constant__ device_gemm from, const __grid_constant__ device_gemm to,
                  matrix_grid places, bool dequantize) {
-    int64_t first, col, batch = places.locate(first, col);
+    int64_t row, col, batch = places.locate(row, col), depth = row * OCTET;
     await_earlier_kernels();
     if (batch >= from.p.batches)
         return;
     weight_column column(from, batch, col);
-    int64_t start = to.offset(PRODUCT_W, batch, 0, col);
-#pragma unroll 1
-    for (int64_t depth = first * OCTET; depth < from.p.k; depth += places.rows.size * OCTET) {
-        float w[OCTET];
-        if (dequantize)
-            column.dequantize(depth, w);
-        else
-            column.at(depth).load(w);
-        /* The columns of the result are padded. */
-        octet{to.dtype(PRODUCT_W), to.data[PRODUCT_W], start + depth, 1, OCTET}.store(w);
-    }
+    octets given = column.at(depth, places.rows.size * OCTET);
+    float w[OCTETS][OCTET];
+    given.load(w);
+    if (dequantize)
+        column.dequantize(given, depth, w);
+    octets{to.dtype(PRODUCT_W), to.data[PRODUCT_W], to.offset(PRODUCT_W, batch, depth, col), 1,
+           given.count,         given.apart}
+        .store(w);
 }
 
 ops_status copy_weights(const launch *l, const bound_gemm *from, const bound_gemm *to,
                         bool dequantize) {
     const gemm_strides *s = &from->p.strides[PRODUCT_W];
-    matrix_grid places = {ceil_div(from->p.k, OCTETS_MOVED * OCTET), from->p.n,
+    matrix_grid places = {ceil_div(from->p.k, OCTETS * OCTET), from->p.n,
                           llabs(s->row) < llabs(s->col)};
     return launch_kernel(l, move_weights, places.over(from), *from, *to, places, dequantize);
 }
@@ -141,7 +128,7 @@ ops_status copy_weights(const launch *l, const bound_gemm *from, const bound_gem
 /* A warp takes one column and so many rows, and its lanes the octets in turn. */
 constexpr int ROWS = 4;
 
-static __global__ void __launch_bounds__(THREADS)
+static __global__ void __launch_bounds__(THREADS, 2)
     multiply_columns(const __grid_constant__ device_gemm g, radix cols, radix row_blocks) {
     int64_t batch = thread_position() / WARP, col = cols.peel(batch);
     int64_t first = row_blocks.peel(batch) * ROWS;
@@ -154,17 +141,23 @@ static __global__ void __launch_bounds__(THREADS)
     weight_column column(g, batch, col);
     const gemm_strides &x = g.p.strides[PRODUCT_X];
     int64_t x_start = g.offset(PRODUCT_X, batch, first, 0);
-    float sums[ROWS] = {}, w[OCTET], a[OCTET];
-    for (int64_t depth = lane * OCTET; depth < g.p.k; depth += WARP * OCTET) {
-        column.dequantize(depth, w);
+    float sums[ROWS] = {}, w[OCTETS][OCTET], a[OCTETS][OCTET];
+    for (int64_t depth = lane * OCTET; depth < g.p.k; depth += OCTETS * WARP * OCTET) {
+        octets given = column.at(depth, WARP * OCTET);
+        given.load(w);
+        column.dequantize(given, depth, w);
+        if (given.count < OCTETS * given.apart) /* an infinite scale would turn 0 to NaN */
+            EACH_ELEMENT (o, e, OCTETS)
+                w[o][e] = o * WARP * OCTET + e < (int)given.count ? w[o][e] : 0;
 #pragma unroll 1
         for (int row = 0; row < rows; row++) {
-            octet{g.dtype(PRODUCT_X), g.data[PRODUCT_X], x_start + row * x.row + depth * x.col,
-                  x.col, column.at(depth).count}
+            octets{
+                g.dtype(PRODUCT_X), g.data[PRODUCT_X], x_start + row * x.row + depth * x.col, x.col,
+                given.count,        given.apart}
                 .load(a);
             float part = 0;
-            UNROLLED_FOR (i, OCTET)
-                part = fmaf(a[i], w[i], part);
+            EACH_ELEMENT (o, e, OCTETS)
+                part = fmaf(a[o][e], w[o][e], part);
             UNROLLED_FOR (r, ROWS)
                 sums[r] += r == row ? part : 0;
         }

@@ -62,17 +62,17 @@ DEVICE uint32_t subtract_pairs(uint32_t a, uint32_t b) {
 template <typename F, int BITS>
 struct integer_decoder {
     static constexpr uint32_t BOTH = 0x10001;
-    static constexpr uint32_t WHOLE_NUMBERS = (std::is_same_v<F, half> ? 0x6400 : 0x4300) * BOTH;
+    static constexpr uint32_t FLOAT_BASE = (std::is_same_v<F, half> ? 0x6400 : 0x4300) * BOTH;
     /* bf16 has room for 7 bits. The eighth doubles its exponent, and is then subtracted. */
     static constexpr bool IN_TWO_PARTS = BITS == 8 && std::is_same_v<F, bfloat>;
     uint32_t flips;
 
     DEVICE integer_decoder(bool is_signed)
-        : flips(WHOLE_NUMBERS | (is_signed != IN_TWO_PARTS ? BOTH << (BITS - 1) : 0)) {}
+        : flips(FLOAT_BASE | (is_signed != IN_TWO_PARTS ? BOTH << (BITS - 1) : 0)) {}
 
     DEVICE uint32_t operator()(uint32_t word) const {
         if constexpr (IN_TWO_PARTS)
-            return subtract_pairs<F>(mask(word, 0x7f, WHOLE_NUMBERS), mask(word, 0x80, flips));
+            return subtract_pairs<F>(mask(word, 0x7f, FLOAT_BASE), mask(word, 0x80, flips));
         else
             return mask(word, (1 << BITS) - 1, flips);
     }

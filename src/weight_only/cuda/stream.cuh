@@ -23,10 +23,14 @@ constexpr int SCALE_BYTES = COLS * sizeof(float), TABLE_BYTES = SCALE_BYTES + CO
 struct ring_layout {
     int stages, column_bytes, tables, x, stage_bytes;
 
-    /* The padding of one slice spreads the columns that a warp reads over all banks. */
+    /* As many stages as two blocks have room for on Hopper. The padding of one slice spreads the
+     * columns that a warp reads over all banks. */
     HOST_DEVICE constexpr ring_layout(int x_bytes, int bits, int row_tiles)
-        : stages(bits == 4 ? 4 : 3), column_bytes((STEP_DEPTH + SLICE_DEPTH) * bits / 8),
-          tables(COLS * column_bytes), x(tables + SLICES * TABLE_BYTES),
+        : stages(bits == 8      ? 3
+                 : x_bytes == 2 ? 5
+                                : 4),
+          column_bytes((STEP_DEPTH + SLICE_DEPTH) * bits / 8), tables(COLS * column_bytes),
+          x(tables + SLICES * TABLE_BYTES),
           stage_bytes(x + row_tiles * TILE_ROWS * STEP_DEPTH * x_bytes) {}
 };
 
@@ -65,6 +69,11 @@ struct feed {
         hold(from), hold(to), hold(limit);
     }
 };
+
+/* For the activations, which the processor's other block reads at about the same time. */
+DEVICE void copy_through_l1(uint32_t address, const void *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+}
 
 template <typename Element>
 DEVICE const Element *in_shared(uint32_t address) {
@@ -164,8 +173,8 @@ struct block_product {
         UNROLLED_FOR (r, ROW_TILES)
             UNROLLED_FOR (c, X_CHUNKS)
                 if (depth < x[r].limit)
-                    copy_async(x[r].to + stage + c * THREADS * CHUNK,
-                               x[r].from + (uint32_t)depth * sizeof(T) + c * CHUNK, CHUNK);
+                    copy_through_l1(x[r].to + stage + c * THREADS * CHUNK,
+                                    x[r].from + (uint32_t)depth * sizeof(T) + c * CHUNK);
     }
 
     /* A lane's part of a slice. */
