@@ -171,19 +171,21 @@ SIMD_INLINE vf to_fp8_range(vf x, levels l, bool saturates) {
     return vf_select(vf_less(limit, vf_abs(x)), vf_set(NAN), clamped);
 }
 
-SIMD_INLINE vf quantize_vector(const chunk *c, bool to_fp8, const float *x, parameter scale, parameter zero,
-                               levels l, int64_t i, int64_t count) {
+SIMD_INLINE vf quantize_vector(const chunk *c, bool to_fp8, const float *x, parameter scale,
+                               parameter zero, levels l, int64_t i, int64_t count) {
     vf steps = vf_div(vf_load_upto(x + i, count), vector_of(scale, i, count));
     vf z = vector_of(zero, i, count);
     /* Unlike adding 0, subtracting it keeps the sign of -0. */
-    return to_fp8 ? to_fp8_range(vf_sub(steps, vf_sub(vf_zero(), z)), l, c->saturates) : to_integer(steps, z, l);
+    return to_fp8 ? to_fp8_range(vf_sub(steps, vf_sub(vf_zero(), z)), l, c->saturates)
+                  : to_integer(steps, z, l);
 }
 
 static void quantize(const chunk *c) {
     float values[PADDED], scales[PADDED], zeros[PADDED];
     const line to = c->tensor[QUANTIZE_Y];
     const float *x = read(c->tensor[QUANTIZE_X], c->count, values);
-    const parameter scale = expand(c, QUANTIZE_SCALE, scales), zero = expand(c, QUANTIZE_ZERO, zeros);
+    const parameter scale = expand(c, QUANTIZE_SCALE, scales),
+                    zero = expand(c, QUANTIZE_ZERO, zeros);
     const levels l = levels_of(to.dtype);
     const bool to_fp8 = to.dtype == OPS_F8_E4M3;
     int64_t i = 0;

@@ -72,7 +72,8 @@ static void propose_strips(const request *r, offers *to) {
         c.knob[KNOB_COL_PARTS] = parts;
         c.slot_bytes = staging_bytes(r) + slot_part(p->m * cols * 4) + p->m * copied_depth(p) * 4;
         schedule(&c, m, parts * p->batches,
-                 1500 + (double)p->k * ((double)cols * per_weight + copying + misses) + (double)cols * rows);
+                 1500 + (double)p->k * ((double)cols * per_weight + copying + misses) +
+                     (double)cols * rows);
         offer(to, &c);
     }
 }

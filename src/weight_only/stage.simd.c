@@ -60,7 +60,8 @@ SIMD_INLINE vwords spread(const uint8_t *from, int bits) {
 }
 
 /* Whole strips. It goes along a word's rows, and meanwhile prefetches those of the next block. */
-SIMD_INLINE void from_rows(int bits, const strips *to, narrow_view from, int64_t depth, int64_t cols) {
+SIMD_INLINE void from_rows(int bits, const strips *to, narrow_view from, int64_t depth,
+                           int64_t cols) {
     const int per_word = WORD_BITS / bits;
     const uint32_t flips = flips_of(from.dtype);
     const int64_t row = from.row * bits / 8, stride = to->stride;

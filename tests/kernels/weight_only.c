@@ -2,8 +2,6 @@
 #include "tests/gpu.h"
 #include "tests/values.h"
 
-#include <string.h>
-
 static const char *const integer_types[] = {"s4", "u4", "s8", "u8"};
 static const char *const float_types[] = {"f32", "f16", "bf16"};
 
@@ -145,6 +143,100 @@ TEST(the_epilogue_is_fused) {
                    random_between(1, 12), i % 2, any_float(), epilogues[i / 2]);
     check_case("gemm m=3 n=41 k=0 weights=s4 group_size=64 bias=1 packed=1");
     check_case("gemm m=0 n=41 k=64 weights=s4 group_size=64 packed=1");
+}
+
+static void assert_runs_right(workload *w) {
+    ops_choice choice = ops_choice_defaults();
+    MUST(succeeded(context, ops_query(context, ops_case_args(w->live.call), &choice)) &&
+         succeeded(context, workload_run(w)));
+    ops_judge_options options = ops_judge_defaults();
+    options.numerics = choice.numerics;
+    ops_verdict verdict;
+    MUST(workload_judge(w, &options, &verdict));
+    explain_verdict(&verdict);
+    MUST(verdict.passed);
+}
+
+TEST(weights_packed_for_one_row_serve_many) {
+    static const char *const kinds[] = {"weights=u4 group_size=32 b_zero_point=1", "weights=f16"};
+    for (int i = 0; i < LENGTH(kinds); i++) {
+        workload w;
+        make_workload(&w, "gemm m=70 n=200 k=1024 tb=1 %s", kinds[i]);
+        ops_gemm_args one_row = *(const ops_gemm_args *)ops_case_args(w.live.call);
+        ops_tensor a = *one_row.a, y = *one_row.y;
+        a.shape[0] = y.shape[0] = 1, one_row.a = &a, one_row.y = &y;
+        MUST(succeeded(context, ops_pack(context, &one_row, &w.packed)));
+        /* They stay narrow. */
+        assert_true(ops_packed_bytes(w.packed) < ops_tensor_bytes(one_row.b, NULL) * 3 / 2);
+        ops_case_set_packed(w.live.call, w.packed);
+        assert_runs_right(&w);
+        workload_destroy(&w);
+    }
+}
+
+TEST(packed_weights_refuse_other_parameters) {
+    workload w;
+    make_workload(&w, "gemm m=2 n=8 k=64 weights=s4 group_size=32 packed=1");
+    MUST(workload_pack(&w));
+    ops_gemm_args args = *(const ops_gemm_args *)ops_case_args(w.live.call);
+    args.group_size = 48;
+    assert_int_equal(ops_gemm(context, &args), OPS_INVALID_ARGUMENT);
+    assert_contains(ops_last_error(context), "other groups");
+    args.group_size = 32, args.b_zero_point = args.group_scale;
+    assert_int_equal(ops_gemm(context, &args), OPS_INVALID_ARGUMENT);
+    assert_contains(ops_last_error(context), "b_zero_point must be null");
+    workload_destroy(&w);
+}
+
+TEST(tuning_and_a_workspace_limit_of_0_work) {
+    for (int i = 0; i < 4; i++) {
+        workload w;
+        make_workload(&w,
+                      "gemm m=%d n=70 k=512 tb=1 weights=u4 group_size=32 b_zero_point=1 packed=%d",
+                      i / 2 ? 40 : 2, i % 2);
+        ops_set_workspace_limit(context, i / 2 ? 0 : SIZE_MAX);
+        MUST(i / 2 ||
+             succeeded(context, ops_tune(context, ops_case_args(w.live.call), i % 2, NULL)));
+        MUST(workload_pack(&w));
+        assert_runs_right(&w);
+        workload_destroy(&w);
+    }
+}
+
+enum { REPEATED_COLUMNS = 37 };
+
+/* NaN in `state` stands for no result yet. */
+static bool first_row_is_the_same(workload *w, const instance *after, const ops_choice *choice,
+                                  void *state) {
+    (void)w, (void)choice;
+    double *first = state;
+    for (int j = 0; j < REPEATED_COLUMNS; j++) {
+        double y = get_element(tensor_named(after, "y"), j);
+        if (!isnan(first[j]) && y != first[j])
+            return FAILED("y[0, %d] is %a, but was %a", j, y, first[j]);
+        first[j] = y;
+    }
+    return true;
+}
+
+TEST(reproducible_math_gives_the_same_bits_for_any_rows) {
+    double first[REPEATED_COLUMNS];
+    for (int j = 0; j < REPEATED_COLUMNS; j++)
+        first[j] = NAN;
+    for (int run = 0; run < 4; run++) {
+        workload w;
+        make_workload(&w,
+                      "gemm m=%d n=%d k=640 tb=1 packed=%d weights=s4 group_size=64 reproducible=1 "
+                      "a.strides=641x1",
+                      run % 2 ? 30 : 1, REPEATED_COLUMNS, run / 2);
+        EACH_OPERAND (i, operand, w.before.call)
+            for (int64_t at = 0;
+                 operand->role == OPS_ROLE_INPUT && at < ops_tensor_elements(operand->tensor); at++)
+                set_element(operand->tensor, at, 7 * sin((double)(at + i)));
+        MUST(workload_load(&w));
+        for_each_solver(&w, first_row_is_the_same, first);
+        workload_destroy(&w);
+    }
 }
 
 GPU_TEST(the_ring_of_stages_turns_many_times) {

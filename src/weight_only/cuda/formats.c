@@ -1,6 +1,7 @@
 #include "weight_only/cuda/formats.h"
 
 #include "core/operator.h"
+#include "gemm/cuda/product.h"
 
 #include <string.h>
 
@@ -76,4 +77,29 @@ config reading_weights(const request *r, bool may_read_plain) {
         return (config){0};
     return (config){.format = {&weight_columns, TABLES_AND_VALUES},
                     .seconds = r->constant_weights ? 0 : CUDA_LAUNCH_SECONDS};
+}
+
+static int64_t plan_x_copy(const gemm_problem *p, aligning_copy *c) {
+    const gemm_strides *x = &p->strides[PRODUCT_X];
+    int rows = p->batch_axes;
+    *c = (aligning_copy){dtypes[p->epilogue.dtype[PRODUCT_X]].bytes, rows + 2};
+    for (int axis = 0; axis < rows; axis++)
+        c->shape[axis] = x->batch[axis] ? p->batch_shape[axis] : 1, c->from[axis] = x->batch[axis];
+    c->shape[rows] = p->m, c->from[rows] = x->row;
+    c->shape[rows + 1] = p->k, c->from[rows + 1] = x->col;
+    return round_up(lay_out_copy(c), DEVICE_ALIGNMENT);
+}
+
+int64_t aligned_x_bytes(const gemm_problem *p) {
+    return plan_x_copy(p, &(aligning_copy){0});
+}
+
+ops_status align_x(const launch *l, bound_gemm *g, void *to) {
+    aligning_copy copy;
+    plan_x_copy(&g->p, &copy);
+    gemm_strides *x = &g->p.strides[PRODUCT_X];
+    memcpy(x->batch, copy.to, (size_t)g->p.batch_axes * sizeof *x->batch);
+    x->row = copy.to[g->p.batch_axes], x->col = 1;
+    g->data[PRODUCT_X] = to;
+    return run_aligning_copy(l, &copy, l->data[PRODUCT_X], to);
 }

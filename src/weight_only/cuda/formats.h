@@ -40,6 +40,10 @@ double weight_bytes(const gemm_problem *p);
 /* Gives an operand one dense matrix of `lines` lines for each of b's, and returns their bytes. */
 int64_t lay_out_matrices(gemm_problem *p, int operand, int64_t lines, int64_t line_length);
 
+/* The bytes of a copy of `a` with aligned rows; and making it, for a product that then reads it. */
+int64_t aligned_x_bytes(const gemm_problem *p);
+ops_status align_x(const launch *l, bound_gemm *g, void *to);
+
 /* Kernels over the matrices of b. Each copies from one form of the problem to another. */
 ops_status copy_tables(const launch *l, const bound_gemm *from, const bound_gemm *to);
 ops_status copy_weights(const launch *l, const bound_gemm *from, const bound_gemm *to,

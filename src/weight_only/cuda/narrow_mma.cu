@@ -5,7 +5,8 @@ extern "C" {
 #include "core/packed.h"
 }
 
-enum { KNOB_SPLITS };
+/* The workspace holds the aligned copy of a, if there is one, and then the partial sums. */
+enum { KNOB_SPLITS, KNOB_COPIES_X };
 
 constexpr int MOST_ROW_TILES = 2;
 static_assert(TABLE_COLUMNS % COLS == 0);
@@ -53,7 +54,7 @@ static const char *refuse(const request *r) {
         return "a column or a row is too long for 32-bit offsets";
     if (ring_bytes(p, MOST_ROW_TILES) > r->machine->shared_bytes)
         return "the GPU has too little shared memory";
-    return has_aligned_depth(r, PRODUCT_X) ? nullptr : "the rows of a must be aligned to 16 bytes";
+    return nullptr;
 }
 
 static int row_tiles(const gemm_problem *p) {
@@ -84,6 +85,11 @@ static void propose(const request *r, offers *to) {
     config base = reading_weights(r, false);
     if (!r->constant_weights && has_aligned_depth(r, PRODUCT_W))
         base.format.variant = TABLES_ONLY;
+    if (!has_aligned_depth(r, PRODUCT_X)) {
+        base.knob[KNOB_COPIES_X] = 1;
+        base.shared_bytes = aligned_x_bytes(p);
+        base.seconds += CUDA_LAUNCH_SECONDS;
+    }
     int64_t steps = ceil_div(p->k, STEP_DEPTH), blocks = unsplit_blocks(p);
     int64_t most = clamp64(MOST_ROUNDS * RESIDENT * r->machine->processors / blocks, 1, steps);
     for (int64_t splits = 1; splits <= (r->reproducible ? 1 : most); splits += splits / 8 + 1) {
@@ -91,7 +97,7 @@ static void propose(const request *r, offers *to) {
             continue; /* the last would be empty */
         config c = base;
         c.knob[KNOB_SPLITS] = splits;
-        c.shared_bytes = splits > 1 ? splits * p->batches * p->m * p->n * sizeof(float) : 0;
+        c.shared_bytes += splits > 1 ? splits * p->batches * p->m * p->n * sizeof(float) : 0;
         c.tasks = blocks * splits;
         c.seconds += seconds(r->machine, p, splits);
         offer(to, &c);
@@ -114,6 +120,12 @@ static ops_status run(const launch *l) {
     const gemm_problem *p = (const gemm_problem *)l->problem;
     int64_t splits = l->config->knob[KNOB_SPLITS];
     int64_t slices = p->group_size < p->k ? p->group_size / SLICE_DEPTH | SLICES : SLICES;
+    bound_gemm g = bind_weights(l);
+    char *workspace = (char *)l->shared;
+    if (l->config->knob[KNOB_COPIES_X]) {
+        TRY(align_x(l, &g, workspace));
+        workspace += aligned_x_bytes(p);
+    }
     job j = {splits,
              ceil_div(p->m, row_tiles(p) * TILE_ROWS),
              ceil_div(p->n, COLS),
@@ -121,8 +133,8 @@ static ops_status run(const launch *l) {
              (int)ceil_div(ceil_div(p->k, STEP_DEPTH), splits) * STEP_DEPTH,
              (int)(slices & -slices),
              l->call->packed && l->call->packed->format.layout,
-             splits > 1 ? (float *)l->shared : nullptr,
-             bind_weights(l)};
+             splits > 1 ? (float *)workspace : nullptr,
+             g};
     TRY(with_float_type(p->epilogue.dtype[PRODUCT_X], [&](auto zero) {
         using T = decltype(zero);
         return weight_bits(p) == 4 ? launch_stream<T, 4>(l, j) : launch_stream<T, 8>(l, j);
