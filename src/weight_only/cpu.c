@@ -136,13 +136,18 @@ static bool count_staging(const request *r, int64_t rows, int64_t cols, product_
     return true;
 }
 
-static void propose_unpacked(const request *r, offers *to) {
+static void propose_products(const request *r, offers *to) {
     product_shape shape = shape_of(r->problem, false);
     shape.b_row = shape.n, shape.b_col = 1; /* unpacking costs what copying such rows does */
     shape.extra = count_staging;
-    config base = reading_strips(r);
-    base.knob[KNOB_B_SOURCE] = B_PACK_NOW;
-    product_propose(r, to, &shape, &base);
+    product_propose(r, to, &shape, &(config){.knob[KNOB_B_SOURCE] = B_PACK_NOW});
+}
+
+/* Strips have one format, whatever the width of the products' panels. */
+static void propose_unpacked(const request *r, offers *to) {
+    static const solver products = {.propose = propose_products};
+    config reading = reading_strips(r);
+    offer_prepared(to, &reading, &products, r);
 }
 
 /* The columns of a task, and the panels of one of its stretches. */
