@@ -2,7 +2,7 @@
 
 Neighbouring cases of one size race together, and `speedup` is the first one's time over each
 one's. 4-bit cases also race MatMulNBits with f32 arithmetic, on the same tensors: `ratio` is its
-time over libops'. A turn goes through so many copies of the weights that none stays in a cache.
+time over libops'. With few rows, a turn goes through several copies of the weights.
 """
 
 # These need not be installed where the types are checked.
@@ -26,6 +26,7 @@ import onnx
 import onnxruntime as ort
 
 TURN_BYTES = 200 << 20
+MOST_COPIES = 64
 PAUSE_SECONDS = 0.02  # until the last turn's threads have stopped spinning
 AGREEMENT = 1e-5
 F32_ARITHMETIC = 1  # MatMulNBits' accuracy_level
@@ -96,7 +97,8 @@ class Case:
             data = random_bytes(dtype, api.ops_tensor_bytes(tensor, None))
             tensor.contents.data = data.ctypes.data
             self.tensors[operand.contents.name.decode()] = data
-        count = math.ceil(TURN_BYTES / self.tensors["b"].size)
+        work = self.tensors["b"].size * int(keys_of(line)["m"])
+        count = min(math.ceil(TURN_BYTES / max(work, 1)), MOST_COPIES)
         self.copies = [c.c_void_p() for _ in range(count)]
         for packed in self.copies:
             ops.check(api.ops_pack(ops.context, self.args, c.byref(packed)), ops.context)

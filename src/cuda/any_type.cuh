@@ -114,6 +114,7 @@ struct octets {
     void *data;
     int64_t offset, step, count;
     int64_t apart; /* a multiple of OCTET */
+    bool regular;  /* they are known to be packets, and to lie within groups */
 
     DEVICE char *address(int bits, int64_t index) const {
         return (char *)data + ((offset + index) * bits >> 3);
@@ -129,7 +130,7 @@ struct octets {
     /* Absent elements are 0. */
     template <int N>
     DEVICE void load(float (&values)[N][OCTET]) const {
-        if (!are_packets(N)) {
+        if (!regular && !are_packets(N)) {
             EACH_ELEMENT (o, e, N) {
                 int64_t i = o * apart + e;
                 values[o][e] = i < count ? load_any(dtype, data, offset + i * step) : 0;
@@ -150,7 +151,7 @@ struct octets {
 
     template <int N>
     DEVICE void store(const float (&values)[N][OCTET]) const {
-        if (!are_packets(N)) {
+        if (!regular && !are_packets(N)) {
             EACH_ELEMENT (o, e, N)
                 if (o * apart + e < count)
                     store_any(dtype, data, offset + (o * apart + e) * step, values[o][e]);
@@ -188,7 +189,7 @@ struct grouped_values {
     template <int N>
     DEVICE void load(const octets &of, int64_t first, float absent,
                      float (&values)[N][OCTET]) const {
-        if (data && step && group.size % OCTET && group.size < first + of.count) {
+        if (!of.regular && data && step && group.size % OCTET && group.size < first + of.count) {
             float staged[N * OCTET];
 #pragma unroll 1
             for (int i = 0; i < N * OCTET; i++)
@@ -205,5 +206,23 @@ struct grouped_values {
         }
     }
 };
+
+/* Calls `f` with the tags of an integer type of 4 or 8 bits, and of a float type. A kernel that has
+ * these as constants needs half the registers. */
+template <typename F>
+auto with_integer_and_float(ops_dtype integer, ops_dtype real, F f) {
+    auto with_float = [&](auto tag) {
+        return real == OPS_F32   ? f(tag, type_tag<OPS_F32>())
+               : real == OPS_F16 ? f(tag, type_tag<OPS_F16>())
+                                 : f(tag, type_tag<OPS_BF16>());
+    };
+    return integer == OPS_S4   ? with_float(type_tag<OPS_S4>())
+           : integer == OPS_U4 ? with_float(type_tag<OPS_U4>())
+           : integer == OPS_S8 ? with_float(type_tag<OPS_S8>())
+                               : with_float(type_tag<OPS_U8>());
+}
+
+/* As a template argument: the type is known only at run time. */
+constexpr ops_dtype ANY_TYPE = (ops_dtype)0;
 
 #endif

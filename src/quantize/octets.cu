@@ -57,16 +57,14 @@ struct job {
                 along.stride[tensor], end - i,      apart};
     }
 
-    DEVICE void load_parameters(const place &line, int tensor, int64_t i, int64_t apart,
+    DEVICE void load_parameters(const place &line, int tensor, int64_t i, const octets &of,
                                 elements &values) const {
-        octets each = part(line, tensor, 0, along.size - i, apart);
-        if (each.step) {
-            each.offset += i * each.step;
-            each.load(values);
+        if (!of.regular && along.stride[tensor]) {
+            part(line, tensor, i, along.size, of.apart).load(values);
         } else {
             int64_t step = along.stride[QUANTIZE_ALONG] ? group_stride[tensor] : 0;
-            grouped_values{each.dtype, each.data, each.offset, step, group_size}.load(each, i, 0,
-                                                                                      values);
+            grouped_values{dtype[tensor], data[tensor], offset(line, tensor, 0), step, group_size}
+                .load(of, i, 0, values);
         }
     }
 
@@ -115,27 +113,33 @@ DEVICE void extend(reach &r, float x) {
     r.above = max((int)r.above, bits), r.below = max((int)r.below, bits ^ INT32_MIN);
 }
 
-template <bool DEQUANTIZES>
-static __global__ void __launch_bounds__(THREADS, 2) convert_octets(const __grid_constant__ job j) {
+/* With constant types, all octets are regular, and each has one scale and zero point. */
+template <bool DEQUANTIZES, ops_dtype FROM = ANY_TYPE, ops_dtype TO = ANY_TYPE>
+static __global__ void __launch_bounds__(THREADS, FROM ? 4 : 2)
+    convert_octets(const __grid_constant__ job j) {
     place line;
     int64_t i, apart = j.pieces.size * OCTET;
     bool has_octet = j.locate(line, i);
     follow_earlier_kernels();
     if (!has_octet)
         return;
+    octets from = j.part(line, QUANTIZE_X, i, j.along.size, apart),
+           to = j.part(line, QUANTIZE_Y, i, j.along.size, apart);
+    if (FROM != ANY_TYPE)
+        from.dtype = FROM, to.dtype = TO, from.regular = to.regular = true;
     elements x, parameter;
-    j.part(line, QUANTIZE_X, i, j.along.size, apart).load(x);
-    j.load_parameters(line, DEQUANTIZES ? QUANTIZE_ZERO : QUANTIZE_SCALE, i, apart, parameter);
+    from.load(x);
+    j.load_parameters(line, DEQUANTIZES ? QUANTIZE_ZERO : QUANTIZE_SCALE, i, from, parameter);
     EACH_ELEMENT (o, e, OCTETS)
         x[o][e] = DEQUANTIZES ? x[o][e] - parameter[o][e] : x[o][e] / parameter[o][e];
-    j.load_parameters(line, DEQUANTIZES ? QUANTIZE_SCALE : QUANTIZE_ZERO, i, apart, parameter);
+    j.load_parameters(line, DEQUANTIZES ? QUANTIZE_SCALE : QUANTIZE_ZERO, i, from, parameter);
     if constexpr (DEQUANTIZES) {
         EACH_ELEMENT (o, e, OCTETS)
             x[o][e] *= parameter[o][e];
     } else {
         j.round(x, parameter);
     }
-    j.part(line, QUANTIZE_Y, i, j.along.size, apart).store(x);
+    to.store(x);
 }
 
 /* A maximum is the same in any order. A stale value only costs an atomic operation. */
@@ -279,12 +283,32 @@ static ops_status find_dynamic_scales(const launch *l) {
                          parameters, reaches);
 }
 
+static bool has_regular_integers(const launch *l) {
+    const quantize_problem *p = (const quantize_problem *)l->problem;
+    const loop *loops = p->elements.loops;
+    const int64_t *step = loops[0].stride;
+    int64_t steps = loops[0].size | (lines_have_groups(p) ? p->group_size : 0);
+    for (int i = 1; i < p->elements.rank; i++)
+        steps |= loops[i].stride[QUANTIZE_X] | loops[i].stride[QUANTIZE_Y];
+    ops_dtype narrow = p->dtype[QUANTIZE_X];
+    return (is_int8(narrow) || is_4_bits(narrow)) && step[QUANTIZE_X] == 1 &&
+           step[QUANTIZE_Y] == 1 && !step[QUANTIZE_SCALE] && !step[QUANTIZE_ZERO] &&
+           steps % OCTET == 0 &&
+           ((uintptr_t)l->data[QUANTIZE_X] | (uintptr_t)l->data[QUANTIZE_Y]) % CHUNK_BYTES == 0;
+}
+
 static ops_status run_octets(const launch *l) {
+    const quantize_problem *p = (const quantize_problem *)l->problem;
     if (l->config->shared_bytes)
         TRY(find_dynamic_scales(l));
+    auto kernel = p->dequantizes ? convert_octets<true> : convert_octets<false>;
+    if (p->dequantizes && has_regular_integers(l))
+        kernel =
+            with_integer_and_float(p->dtype[QUANTIZE_X], p->dtype[QUANTIZE_Y], [](auto a, auto b) {
+                return &convert_octets<true, decltype(a)::dtype, decltype(b)::dtype>;
+            });
     job j(l, OCTETS * OCTET);
-    bool dequantizes = ((const quantize_problem *)l->problem)->dequantizes;
-    return launch_kernel(l, dequantizes ? convert_octets<true> : convert_octets<false>,
+    return launch_kernel(l, kernel,
                          early_grid(ceil_div(j.lines.size * j.pieces.size, THREADS), THREADS), j);
 }
 

@@ -99,7 +99,9 @@ ops_status copy_tables(const launch *l, const bound_gemm *from, const bound_gemm
     return launch_kernel(l, make_tables, places.over(from), *from, *to, places, groups);
 }
 
-static __global__ void __launch_bounds__(THREADS, 2)
+/* With constant types, all octets are regular. */
+template <ops_dtype FROM, ops_dtype TO>
+static __global__ void __launch_bounds__(THREADS, FROM ? 4 : 2)
     move_weights(const __grid_constant__ device_gemm from, const __grid_constant__ device_gemm to,
                  matrix_grid places, bool dequantize) {
     int64_t row, col, batch = places.locate(row, col), depth = row * OCTET;
@@ -108,13 +110,29 @@ static __global__ void __launch_bounds__(THREADS, 2)
         return;
     weight_column column(from, batch, col);
     octets given = column.at(depth, places.rows.size * OCTET);
+    octets made = {TO ? TO : to.dtype(PRODUCT_W),
+                   to.data[PRODUCT_W],
+                   to.offset(PRODUCT_W, batch, depth, col),
+                   1,
+                   given.count,
+                   given.apart,
+                   FROM != ANY_TYPE};
+    if (made.regular)
+        given.dtype = FROM, given.regular = true;
     float w[OCTETS][OCTET];
     given.load(w);
     if (dequantize)
         column.dequantize(given, depth, w);
-    octets{to.dtype(PRODUCT_W), to.data[PRODUCT_W], to.offset(PRODUCT_W, batch, depth, col), 1,
-           given.count,         given.apart}
-        .store(w);
+    made.store(w);
+}
+
+static bool has_regular_integers(const bound_gemm *g) {
+    const gemm_problem *p = &g->p;
+    const gemm_strides *s = &p->strides[PRODUCT_W];
+    int64_t steps = p->k | p->group_size | s->col | (intptr_t)g->data[PRODUCT_W];
+    for (int axis = 0; axis < p->batch_axes; axis++)
+        steps |= s->batch[axis];
+    return !is_float(p->epilogue.dtype[PRODUCT_W]) && s->row == 1 && steps % OCTET == 0;
 }
 
 ops_status copy_weights(const launch *l, const bound_gemm *from, const bound_gemm *to,
@@ -122,7 +140,12 @@ ops_status copy_weights(const launch *l, const bound_gemm *from, const bound_gem
     const gemm_strides *s = &from->p.strides[PRODUCT_W];
     matrix_grid places = {ceil_div(from->p.k, OCTETS * OCTET), from->p.n,
                           llabs(s->row) < llabs(s->col)};
-    return launch_kernel(l, move_weights, places.over(from), *from, *to, places, dequantize);
+    auto kernel = move_weights<ANY_TYPE, ANY_TYPE>;
+    if (dequantize && has_regular_integers(from))
+        kernel = with_integer_and_float(
+            from->p.epilogue.dtype[PRODUCT_W], to->p.epilogue.dtype[PRODUCT_W],
+            [](auto a, auto b) { return &move_weights<decltype(a)::dtype, decltype(b)::dtype>; });
+    return launch_kernel(l, kernel, places.over(from), *from, *to, places, dequantize);
 }
 
 /* A warp takes one column and so many rows, and its lanes the octets in turn. */

@@ -51,8 +51,10 @@ static void propose(const solver *inner, const request *r, offers *to) {
     ops_dtype type = p.epilogue.dtype[PRODUCT_X];
     config c = reading_weights(r, true);
     c.shared_bytes = dequantized(&p);
+    const double slower_than_a_copy = 1.25;
     c.seconds = CUDA_LAUNCH_SECONDS +
-                cuda_memory_seconds(r->machine, weight_bytes(r->problem) + (double)c.shared_bytes);
+                slower_than_a_copy * cuda_memory_seconds(r->machine, weight_bytes(r->problem) +
+                                                                         (double)c.shared_bytes);
     c.numerics.input_bits = type == OPS_F32 ? 0 : dtypes[type].significant_bits;
     offer_prepared(to, &c, inner, &rest);
 }

@@ -21,17 +21,15 @@ constexpr int SCALE_BYTES = COLS * sizeof(float), TABLE_BYTES = SCALE_BYTES + CO
 
 /* Where the parts of a stage are, in bytes. The values come first. */
 struct ring_layout {
-    int stages, column_bytes, tables, x, stage_bytes;
+    int stages, column_bytes, row_bytes, tables, x, stage_bytes;
 
-    /* As many stages as two blocks have room for on Hopper. The padding of one slice spreads the
-     * columns that a warp reads over all banks. */
+    /* Two blocks fit on Hopper, and leave some L1 for x. Padding spreads the columns, and the rows,
+     * that a warp reads over all banks. */
     HOST_DEVICE constexpr ring_layout(int x_bytes, int bits, int row_tiles)
-        : stages(bits == 8      ? 3
-                 : x_bytes == 2 ? 5
-                                : 4),
-          column_bytes((STEP_DEPTH + SLICE_DEPTH) * bits / 8), tables(COLS * column_bytes),
-          x(tables + SLICES * TABLE_BYTES),
-          stage_bytes(x + row_tiles * TILE_ROWS * STEP_DEPTH * x_bytes) {}
+        : stages(bits == 4 ? 4 : 3), column_bytes((STEP_DEPTH + SLICE_DEPTH) * bits / 8),
+          row_bytes(STEP_DEPTH * x_bytes + (x_bytes == 2 ? 4 : 1) * CHUNK),
+          tables(COLS * column_bytes), x(tables + SLICES * TABLE_BYTES),
+          stage_bytes(x + row_tiles * TILE_ROWS * row_bytes) {}
 };
 
 struct job {
@@ -84,7 +82,7 @@ template <typename T, int BITS, int ROW_TILES>
 struct block_product {
     static constexpr int ROWS = ROW_TILES * TILE_ROWS, X_CHUNKS = sizeof(T) / 2;
     static constexpr int COLUMN_CHUNKS = STEP_DEPTH * BITS / 8 / CHUNK;
-    static constexpr int W_FEEDS = COLS * COLUMN_CHUNKS / THREADS;
+    static constexpr int W_FEEDS = COLS * COLUMN_CHUNKS / THREADS, X_FEEDS = ROW_TILES * X_CHUNKS;
     static DEVICE constexpr ring_layout layout() {
         return {sizeof(T), BITS, ROW_TILES};
     }
@@ -93,7 +91,7 @@ struct block_product {
     const job &j;
     share s;
     int slice = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    feed values[W_FEEDS], table, x[ROW_TILES];
+    feed values[W_FEEDS], table, x[X_FEEDS];
     int table_row;                         /* in bytes */
     uint32_t own_values, own_table, own_x; /* what it reads of the first stage */
     float sums[TILES][ROW_TILES][4] = {};
@@ -109,7 +107,7 @@ struct block_product {
         s.end = min(s.first + j.split_depth, (int)j.g.p.k);
         own_values = ring + lane / 4 * L.column_bytes + (slice * 4 + lane % 4) * BITS;
         own_table = ring + L.tables + (slice & -j.sharing_slices) * TABLE_BYTES;
-        own_x = ring + L.x + threadIdx.x * CHUNK;
+        own_x = ring + L.x + lane / 4 * L.row_bytes + (slice * 4 + lane % 4) * X_CHUNKS * CHUNK;
         hold(own_values), hold(own_table), hold(own_x);
         aim_at_values(ring);
         aim_at_table();
@@ -147,13 +145,17 @@ struct block_product {
     }
 
     /* What a missing row leaves in the stage reaches only its own sums. */
-    DEVICE void aim_at_x() {
+    DEVICE void aim_at_x(uint32_t ring) {
+        constexpr int ROW_CHUNKS = STEP_DEPTH * sizeof(T) / CHUNK;
         const device_gemm &g = j.g;
-        int depth = slice * SLICE_DEPTH + lane % 4 * 2 * PAIRS;
-        UNROLLED_FOR (r, ROW_TILES) {
-            int64_t row = s.row + r * TILE_ROWS + lane / 4;
-            x[r].set((const T *)g.data[PRODUCT_X] + g.offset(PRODUCT_X, s.batch, row, 0) + depth,
-                     own_x + r * X_CHUNKS * THREADS * CHUNK, row < g.p.m ? s.end - depth : 0);
+        int chunk = threadIdx.x % ROW_CHUNKS, depth = chunk * (CHUNK / sizeof(T));
+        const T *first =
+            (const T *)g.data[PRODUCT_X] + g.offset(PRODUCT_X, s.batch, s.row, 0) + depth;
+        UNROLLED_FOR (i, X_FEEDS) {
+            int row = (i * THREADS + threadIdx.x) / ROW_CHUNKS;
+            x[i].set(first + row * g.p.strides[PRODUCT_X].row,
+                     ring + layout().x + row * layout().row_bytes + chunk * CHUNK,
+                     s.row + row < g.p.m ? s.end - depth : 0);
         }
     }
 
@@ -170,11 +172,9 @@ struct block_product {
     }
 
     DEVICE void fetch_x(uint32_t stage, int depth) const {
-        UNROLLED_FOR (r, ROW_TILES)
-            UNROLLED_FOR (c, X_CHUNKS)
-                if (depth < x[r].limit)
-                    copy_through_l1(x[r].to + stage + c * THREADS * CHUNK,
-                                    x[r].from + (uint32_t)depth * sizeof(T) + c * CHUNK);
+        UNROLLED_FOR (i, X_FEEDS)
+            if (depth < x[i].limit)
+                copy_through_l1(x[i].to + stage, x[i].from + (uint32_t)depth * sizeof(T));
     }
 
     /* A lane's part of a slice. */
@@ -190,7 +190,7 @@ struct block_product {
         operands o;
         UNROLLED_FOR (r, ROW_TILES)
             UNROLLED_FOR (c, X_CHUNKS)
-                o.x[r][c] = in_shared<uint4>(own_x + stage)[(r * X_CHUNKS + c) * THREADS];
+                o.x[r][c] = in_shared<uint4>(own_x + stage + r * TILE_ROWS * layout().row_bytes)[c];
         UNROLLED_FOR (t, TILES) {
             int pair = t * TILE_COLS / 2 + lane / 4;
             UNROLLED_FOR (c, 2)
@@ -291,7 +291,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT)
         await_earlier_kernels();
     UNROLLED_FOR (i, L.stages - 1)
         block.fetch_weights(i * L.stage_bytes, block.s.first + i * STEP_DEPTH);
-    block.aim_at_x();
+    block.aim_at_x(shared_address(ring));
     await_earlier_kernels();
     UNROLLED_FOR (i, L.stages - 1) {
         block.fetch_x(i * L.stage_bytes, block.s.first + i * STEP_DEPTH);
