@@ -56,8 +56,9 @@ static int64_t part_unit(const machine *m) {
 static void propose_strips(const request *r, offers *to) {
     const machine *m = r->machine;
     const gemm_problem *p = r->problem;
-    double decoding = weight_bits(p) == 16 ? 0.35 : 0.6, rows = (double)p->m;
-    double arithmetic = ((double)ceil_div(p->m, 4) * decoding + 0.55 * rows) / m->lanes;
+    double decoding = weight_bits(p) == 16 ? 0.2 : 0.6, rows = (double)p->m;
+    double passes = (double)ceil_div(p->m, ROWS_AT_ONCE);
+    double arithmetic = (passes * decoding + 0.45 * rows + 0.6 * (passes - 1)) / m->lanes;
     double fetching = fetching_cycles(r);
     double per_weight = r->constant_weights ? fmax(arithmetic, fetching) : arithmetic + fetching;
     /* Each piece of a row that a task reads begins with a miss. */
@@ -72,7 +73,7 @@ static void propose_strips(const request *r, offers *to) {
         c.knob[KNOB_COL_PARTS] = parts;
         c.slot_bytes = staging_bytes(r) + slot_part(p->m * cols * 4) + p->m * copied_depth(p) * 4;
         schedule(&c, m, parts * p->batches,
-                 1500 + (double)p->k * ((double)cols * per_weight + copying + misses) +
+                 400 + (double)p->k * ((double)cols * per_weight + copying + misses) +
                      (double)cols * rows);
         offer(to, &c);
     }

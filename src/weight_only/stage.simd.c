@@ -5,8 +5,8 @@
 #include <string.h>
 
 enum {
-    ROWS_AT_ONCE = 64, /* of floats, or zero points, on the stack */
-    AHEAD_BYTES = 512  /* along a column */
+    BUFFERED_ROWS = 64, /* of floats, or zero points, on the stack */
+    AHEAD_BYTES = 512   /* along a column */
 };
 
 static narrow_view moved(narrow_view v, int64_t i, int64_t j) {
@@ -118,9 +118,9 @@ static void stage_integers(char *to, narrow_view from, int64_t depth, int64_t co
 }
 
 static void stage_floats(char *to, ops_dtype dtype, narrow_view from, int64_t rows, int64_t cols) {
-    float wide[ROWS_AT_ONCE * LANES];
-    for (int64_t first = 0; first < rows; first += ROWS_AT_ONCE) {
-        int64_t count = min64(rows - first, ROWS_AT_ONCE);
+    float wide[BUFFERED_ROWS * LANES];
+    for (int64_t first = 0; first < rows; first += BUFFERED_ROWS) {
+        int64_t count = min64(rows - first, BUFFERED_ROWS);
         view part = view_from((view){(void *)from.data, from.dtype, from.row, from.col},
                               moved(from, first, 0).start);
         float *place = dtype == OPS_F32 ? (float *)to + first * LANES : wide;
@@ -132,9 +132,9 @@ static void stage_floats(char *to, ops_dtype dtype, narrow_view from, int64_t ro
 
 static void stage_integer_zeros(char *to, narrow_view from, int64_t groups, int64_t cols) {
     int bits = is_4_bits(from.dtype) ? 4 : 8;
-    vf words[ROWS_AT_ONCE / 4], bias = vf_set((float)bias_of(from.dtype));
-    for (int64_t first = 0; first < groups; first += ROWS_AT_ONCE) {
-        int64_t count = min64(groups - first, ROWS_AT_ONCE);
+    vf words[BUFFERED_ROWS / 4], bias = vf_set((float)bias_of(from.dtype));
+    for (int64_t first = 0; first < groups; first += BUFFERED_ROWS) {
+        int64_t count = min64(groups - first, BUFFERED_ROWS);
         stage_integers((char *)words, moved(from, first, 0), count, cols);
         for (int64_t i = 0; i < count; i++) {
             vf zero = field_of((vwords)words[i * bits / WORD_BITS], bits, i & (bits == 4 ? 7 : 3));

@@ -14,7 +14,8 @@
 
 enum {
     WORD_DEPTH = 8, /* a multiple of the depths in any word */
-    STRIPS_AT_ONCE = 4
+    STRIPS_AT_ONCE = 4,
+    ROWS_AT_ONCE = 4 /* of a; more take further passes */
 };
 
 /* Some depths of neighbouring strips. */

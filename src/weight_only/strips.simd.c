@@ -15,7 +15,6 @@
 #include <math.h>
 
 enum {
-    MOST_ROWS = 4,
     LONGEST_PIECE = 256, /* each is summed from zero */
     HALF_BITS = WORD_BITS / 2,
     HALF_FIELDS = 4, /* at most */
@@ -162,7 +161,7 @@ SIMD_INLINE void add_steps(coding c, int rows, const tile *t, piece p, const mas
             vf w[STRIPS_AT_ONCE];
             EACH_OF (s, width, STRIPS_AT_ONCE)
                 w[s] = weight_at(c, values + t->at[s], i, m, &of[s]);
-            EACH_OF (r, rows, MOST_ROWS)
+            EACH_OF (r, rows, ROWS_AT_ONCE)
                 EACH_OF (s, width, STRIPS_AT_ONCE)
                     sums[r][s] = vf_fma(vf_set(a[r * t->a.row + i]), w[s], sums[r][s]);
         }
@@ -185,7 +184,7 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
             add_part_of_step(given, rows, p);
             continue;
         }
-        vf sums[MOST_ROWS][STRIPS_AT_ONCE] = {0};
+        vf sums[ROWS_AT_ONCE][STRIPS_AT_ONCE] = {0};
         if (b.zero_type == OPS_F32) {
             EACH_OF (s, width, STRIPS_AT_ONCE)
                 of[s].zero = row_of(OPS_F32, b.zeros + t.at[s], p.group, 0);
@@ -197,7 +196,7 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
         }
         EACH_OF (s, min64(width, t.strips), STRIPS_AT_ONCE) {
             vf scale = row_of(b.scale_type, b.scales + t.at[s], p.group, 1);
-            EACH_OF (r, rows, MOST_ROWS) {
+            EACH_OF (r, rows, ROWS_AT_ONCE) {
                 float *total = matrix_at(t.sums, r, (int64_t)s * LANES).data;
                 vf_store(total, vf_fma(sums[r][s], scale, vf_load(total)));
             }
@@ -218,7 +217,7 @@ static void multiply(matrix sums, matrix a, int64_t rows, const strips *b, int64
                      range depth) {
     static void (*const tiles[])(const tile *, range) = {tile_of_1, tile_of_2, tile_of_3,
                                                          tile_of_4};
-    int64_t passes = ceil_div(rows, MOST_ROWS), count = ceil_div(cols, LANES);
+    int64_t passes = ceil_div(rows, ROWS_AT_ONCE), count = ceil_div(cols, LANES);
     for (int64_t block = 0; block < count; block += STRIPS_AT_ONCE)
         for (int64_t pass = 0; pass < passes; pass++) {
             range own = split_evenly(rows, 1, passes, pass);

@@ -161,7 +161,7 @@ TEST(weights_packed_for_one_row_serve_many) {
     static const char *const kinds[] = {"weights=u4 group_size=32 b_zero_point=1", "weights=f16"};
     for (int i = 0; i < LENGTH(kinds); i++) {
         workload w;
-        make_workload(&w, "gemm m=70 n=200 k=1024 tb=1 %s", kinds[i]);
+        make_workload(&w, "gemm m=20 n=384 k=1024 tb=1 %s", kinds[i]);
         ops_gemm_args one_row = *(const ops_gemm_args *)ops_case_args(w.live.call);
         ops_tensor a = *one_row.a, y = *one_row.y;
         a.shape[0] = y.shape[0] = 1, one_row.a = &a, one_row.y = &y;
