@@ -127,27 +127,41 @@ static bool is_constant_two(view v) {
     return v.col == 0 && ops_element_get(v.dtype, v.data, 0) == 2;
 }
 
+/* `count` contiguous elements of type `dtype`: the row itself, or a copy in `buffer`. */
+static const void *dense_row(const convert_kernels *converter, view row, ops_dtype dtype,
+                             int64_t count, void *buffer) {
+    if (row.dtype == dtype && row.col == 1)
+        return row.data;
+    converter->convert((view){buffer, dtype, 0, 1}, row, 1, count);
+    return buffer;
+}
+
 static void binary_tile(const tile *t) {
     const convert_kernels *converter = SIMD_PICK(convert_kernels, t->machine);
     const tensor_kernels *kernels = SIMD_PICK(tensor_kernels, t->machine);
+    const ops_dtype *types = t->problem->dtype;
+    /* Operands of one type are widened in registers, and a mix goes through f32 rows. */
+    bool alike = types[FIRST_INPUT] == types[RESULT] && types[SECOND_INPUT] == types[RESULT];
     float staged[ELEMENTWISE_TENSORS][STAGED];
     for (int64_t i = 0; i < t->rows; i++) {
         view a = view_at(t->tensor[FIRST_INPUT], i, 0), b = view_at(t->tensor[SECOND_INPUT], i, 0);
         ops_binary_fn fn = t->problem->fn;
         if (fn == OPS_BINARY_POW && is_constant_two(b))
             fn = OPS_BINARY_MUL, b = a;
-        const float *first = NULL, *second = NULL;
+        ops_dtype dtype = alike && fn != OPS_BINARY_POW ? types[RESULT] : OPS_F32;
+        const void *first = NULL, *second = NULL;
         for (int64_t j = 0; j < t->cols; j += STAGED) {
             int64_t count = min64(STAGED, t->cols - j);
             /* A broadcast element is spread out once for its row. */
             if (j == 0 || a.col != 0)
-                first = dense_floats(converter, view_at(a, 0, j), 1, count, staged[FIRST_INPUT]);
+                first = dense_row(converter, view_at(a, 0, j), dtype, count, staged[FIRST_INPUT]);
             if (j == 0 || b.col != 0)
-                second = dense_floats(converter, view_at(b, 0, j), 1, count, staged[SECOND_INPUT]);
-            view y = view_at(t->tensor[RESULT], i, j);
-            float *target = row_target(y, staged[RESULT]);
-            kernels->combine(fn, target, first, second, count);
-            finish_row(converter, y, target, count);
+                second = dense_row(converter, view_at(b, 0, j), dtype, count, staged[SECOND_INPUT]);
+            view y = view_at(t->tensor[RESULT], i, j), target = {staged[RESULT], dtype, 0, 1};
+            bool is_direct = y.dtype == dtype && y.col == 1;
+            kernels->combine(fn, dtype, is_direct ? y.data : target.data, first, second, count);
+            if (!is_direct)
+                converter->convert(y, target, 1, count);
         }
     }
 }

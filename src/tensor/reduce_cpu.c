@@ -54,11 +54,12 @@ static void reduce_along(const strip *s, range terms, partial *results) {
         for (int64_t i = 0; i < s->count; i++) {
             view run = view_from(s->x, at.offset[REDUCE_X] + i * s->x.col);
             run.col = p->reduced.loops[0].stride[REDUCE_X];
-            const float *x = dense_floats(s->converter, run, 1, count, staged);
-            float value = s->kernels->fold(step_of(p->fn), x, count);
+            if (run.col != 1 || finds_position(p->fn))
+                run = float_view(dense_floats(s->converter, run, 1, count, staged), 0);
+            float value = s->kernels->fold(step_of(p->fn), run.dtype, run.data, count);
             partial found = {value, terms.first + done};
             if (finds_position(p->fn) && beats(p->fn, value, (float)results[i].value))
-                found.position += first_match(x, value);
+                found.position += first_match(run.data, value);
             merge(p->fn, &results[i], found);
         }
         advance(&at, &p->reduced, count);
@@ -76,7 +77,7 @@ static void reduce_across(const strip *s, range terms, partial *results) {
             const float *x = dense_floats(s->converter, view_from(s->x, at.offset[REDUCE_X]), 1,
                                           s->count, folded ? staged : block);
             if (folded)
-                s->kernels->combine(step_of(p->fn), block, folded, x, s->count);
+                s->kernels->combine(step_of(p->fn), OPS_F32, block, folded, x, s->count);
             folded = folded ? block : x;
             advance(&at, &p->reduced, 1);
         }

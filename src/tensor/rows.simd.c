@@ -1,5 +1,5 @@
 #include "tensor/rows.h"
-#include "simd/simd.h"
+#include "simd/narrow.h"
 
 #include <math.h>
 
@@ -22,57 +22,71 @@ SIMD_INLINE vf apply(ops_binary_fn fn, vf a, vf b) {
     }
 }
 
-SIMD_INLINE void combine_as(ops_binary_fn fn, float *y, const float *a, const float *b,
-                            int64_t count) {
+#define LOAD(from, i) vf_load_as(dtype, float_at(dtype, from, i))
+#define LOAD_LAST(from, i) vf_load_upto_as(dtype, float_at(dtype, from, i), count - (i))
+
+SIMD_INLINE void combine_with(ops_binary_fn fn, ops_dtype dtype, void *y, const void *a,
+                              const void *b, int64_t count) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        vf_store(y + i, apply(fn, vf_load(a + i), vf_load(b + i)));
-    int left = (int)(count - i);
-    if (left)
-        vf_store_n(y + i, apply(fn, vf_load_n(a + i, left), vf_load_n(b + i, left)), left);
+        vf_store_as(dtype, float_at(dtype, y, i), apply(fn, LOAD(a, i), LOAD(b, i)));
+    if (i < count)
+        vf_store_upto_as(dtype, float_at(dtype, y, i), apply(fn, LOAD_LAST(a, i), LOAD_LAST(b, i)),
+                         count - i);
 }
 
-static void combine(ops_binary_fn fn, float *y, const float *a, const float *b, int64_t count) {
+SIMD_INLINE void combine_as(ops_dtype dtype, ops_binary_fn fn, void *y, const void *a,
+                            const void *b, int64_t count) {
     switch (fn) {
-    case OPS_BINARY_ADD: combine_as(OPS_BINARY_ADD, y, a, b, count); break;
-    case OPS_BINARY_SUB: combine_as(OPS_BINARY_SUB, y, a, b, count); break;
-    case OPS_BINARY_MUL: combine_as(OPS_BINARY_MUL, y, a, b, count); break;
-    case OPS_BINARY_DIV: combine_as(OPS_BINARY_DIV, y, a, b, count); break;
-    case OPS_BINARY_MIN: combine_as(OPS_BINARY_MIN, y, a, b, count); break;
-    case OPS_BINARY_MAX: combine_as(OPS_BINARY_MAX, y, a, b, count); break;
-    case OPS_BINARY_POW:
-        for (int64_t i = 0; i < count; i++)
-            y[i] = powf(a[i], b[i]);
+    case OPS_BINARY_ADD: combine_with(OPS_BINARY_ADD, dtype, y, a, b, count); break;
+    case OPS_BINARY_SUB: combine_with(OPS_BINARY_SUB, dtype, y, a, b, count); break;
+    case OPS_BINARY_MUL: combine_with(OPS_BINARY_MUL, dtype, y, a, b, count); break;
+    case OPS_BINARY_DIV: combine_with(OPS_BINARY_DIV, dtype, y, a, b, count); break;
+    case OPS_BINARY_MIN: combine_with(OPS_BINARY_MIN, dtype, y, a, b, count); break;
+    default: combine_with(OPS_BINARY_MAX, dtype, y, a, b, count);
     }
 }
 
-SIMD_INLINE float fold_as(ops_binary_fn fn, const float *x, int64_t count) {
-    vf neutral = vf_set(fn == OPS_BINARY_ADD ? 0 : x[0]);
+static void combine(ops_binary_fn fn, ops_dtype dtype, void *y, const void *a, const void *b,
+                    int64_t count) {
+    if (fn == OPS_BINARY_POW)
+        for (int64_t i = 0; i < count; i++)
+            ((float *)y)[i] = powf(((const float *)a)[i], ((const float *)b)[i]);
+    else
+        WITH_FLOAT_TYPE(dtype, combine_as, fn, y, a, b, count);
+}
+
+SIMD_INLINE float fold_with(ops_binary_fn fn, ops_dtype dtype, const void *x, int64_t count) {
+    vf neutral = fn == OPS_BINARY_ADD ? vf_zero() : vf_set_as(dtype, x);
     vf chains[CHAINS] = {neutral, neutral, neutral, neutral};
     int64_t i = 0;
     for (; i + CHAINS * LANES <= count; i += CHAINS * LANES)
         UNROLLED_FOR (c, CHAINS)
-            chains[c] = apply(fn, chains[c], vf_load(x + i + c * LANES));
+            chains[c] = apply(fn, chains[c], LOAD(x, i + c * LANES));
     vf all = apply(fn, apply(fn, chains[0], chains[1]), apply(fn, chains[2], chains[3]));
     for (; i + LANES <= count; i += LANES)
-        all = apply(fn, all, vf_load(x + i));
+        all = apply(fn, all, LOAD(x, i));
     if (fn == OPS_BINARY_ADD)
-        return vf_sum(vf_add(all, vf_load_n(x + i, (int)(count - i))));
+        return vf_sum(i < count ? vf_add(all, LOAD_LAST(x, i)) : all);
 
     float lanes[LANES];
     vf_store(lanes, all);
     for (int lane = 1; lane < LANES; lane++)
         all = apply(fn, all, vf_set(lanes[lane]));
     for (; i < count; i++)
-        all = apply(fn, all, vf_set(x[i]));
+        all = apply(fn, all, vf_set_as(dtype, float_at(dtype, x, i)));
     vf_store(lanes, all);
     return lanes[0];
 }
 
-static float fold(ops_binary_fn fn, const float *x, int64_t count) {
-    return fn == OPS_BINARY_ADD   ? fold_as(OPS_BINARY_ADD, x, count)
-           : fn == OPS_BINARY_MIN ? fold_as(OPS_BINARY_MIN, x, count)
-                                  : fold_as(OPS_BINARY_MAX, x, count);
+SIMD_INLINE float fold_as(ops_dtype dtype, ops_binary_fn fn, const void *x, int64_t count) {
+    return fn == OPS_BINARY_ADD   ? fold_with(OPS_BINARY_ADD, dtype, x, count)
+           : fn == OPS_BINARY_MIN ? fold_with(OPS_BINARY_MIN, dtype, x, count)
+                                  : fold_with(OPS_BINARY_MAX, dtype, x, count);
+}
+
+static float fold(ops_binary_fn fn, ops_dtype dtype, const void *x, int64_t count) {
+    return WITH_FLOAT_TYPE(dtype, fold_as, fn, x, count);
 }
 
 static void blend(float *y, const float *a, float a_weight, const float *b, float b_weight,
