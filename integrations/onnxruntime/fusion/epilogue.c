@@ -8,7 +8,7 @@ enum { NORM_SCALE = 1, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE, NORM_INPUTS };
 
 /* The epilogue of a product with an integer result is closed. */
 static bool is_float_product(const node *n) {
-    return (is_convolution(n) || is_matrix_product(n)) && has_type(n->outputs[0], FLOATS);
+    return n && (is_convolution(n) || is_matrix_product(n)) && has_type(n->outputs[0], FLOATS);
 }
 
 static bool is_channel_norm(const node *n) {
@@ -25,7 +25,7 @@ static bool are_constants(const node *n, int first, int end) {
 
 void fold_batchnorm(graph *g, node *last) {
     const node *conv = is_op(last, "BatchNormalization") ? private_producer(last->inputs[0]) : NULL;
-    if (!is_convolution(conv) || !are_constants(conv, PRODUCT_W, BIAS + 1) ||
+    if (!conv || !is_convolution(conv) || !are_constants(conv, PRODUCT_W, BIAS + 1) ||
         !are_constants(last, NORM_SCALE, NORM_INPUTS))
         return;
     ops_tensor w = constant_tensor(conv->inputs[PRODUCT_W]), bias, statistics[NORM_INPUTS];
