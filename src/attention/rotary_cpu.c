@@ -5,8 +5,6 @@
 #include "tensor/carver.h"
 #include "tensor/convert.h"
 
-#include <string.h>
-
 enum { TOKENS = 16 };
 
 typedef struct scratch {
@@ -35,13 +33,30 @@ static void load_table(const launch *l, int table, int64_t row, float *to) {
         ->convert(float_view(to, 0), from, 1, ((const rotary_problem *)l->problem)->pairs);
 }
 
+/* Rows with gaps pass through the scratch, in their own type. */
+static void rotate_row(const launch *l, const scratch *s, int64_t token, view to, view from) {
+    const rotary_problem *p = l->problem;
+    const convert_kernels *converter = SIMD_PICK(convert_kernels, l->machine);
+    view x = from.col == 1 ? from : (view){s->x, from.dtype, 0, 1};
+    view y = to.col == 1 ? to : (view){s->y, to.dtype, 0, 1};
+    int64_t turned = 2 * p->pairs;
+    if (from.col != 1)
+        converter->convert(x, from, 1, p->dim);
+    SIMD_PICK(rotate_kernels, l->machine)
+        ->rotate(x.dtype, y.data, x.data, s->cosines + token * p->pairs,
+                 s->sines + token * p->pairs, p->pairs, p->interleaved);
+    if (turned < p->dim && x.data != y.data)
+        converter->convert(view_at(y, 0, turned), view_at(x, 0, turned), 1, p->dim - turned);
+    if (to.col != 1)
+        converter->convert(to, y, 1, p->dim);
+}
+
 static void run_task(const void *state, int64_t task, void *slot) {
     const launch *l = state;
     const rotary_problem *p = l->problem;
-    const convert_kernels *converter = SIMD_PICK(convert_kernels, l->machine);
     int64_t blocks = ceil_div(p->seq, TOKENS), batch = task / blocks,
             first = task % blocks * TOKENS;
-    int64_t tokens = min64(TOKENS, p->seq - first), turned = 2 * p->pairs;
+    int64_t tokens = min64(TOKENS, p->seq - first);
     scratch s = carve(p, &(carver){present(slot)});
     for (int64_t t = 0; t < tokens; t++) {
         int64_t row = table_row(p, l->data[ROTARY_POSITIONS], batch, first + t);
@@ -49,18 +64,9 @@ static void run_task(const void *state, int64_t task, void *slot) {
         load_table(l, ROTARY_SIN, row, s.sines + t * p->pairs);
     }
     for (int64_t head = 0; head < p->heads; head++)
-        for (int64_t t = 0; t < tokens; t++) {
-            view from = row_of(l, ROTARY_X, batch, head, first + t);
-            view to = row_of(l, ROTARY_Y, batch, head, first + t);
-            const float *x = dense_floats(converter, from, 1, p->dim, s.x);
-            float *y = row_target(to, s.y);
-            SIMD_PICK(rotate_kernels, l->machine)
-                ->rotate(y, x, s.cosines + t * p->pairs, s.sines + t * p->pairs, p->pairs,
-                         p->interleaved);
-            if (turned < p->dim && x != y)
-                memcpy(y + turned, x + turned, (size_t)(p->dim - turned) * sizeof *y);
-            finish_row(converter, to, y, p->dim);
-        }
+        for (int64_t t = 0; t < tokens; t++)
+            rotate_row(l, &s, t, row_of(l, ROTARY_Y, batch, head, first + t),
+                       row_of(l, ROTARY_X, batch, head, first + t));
 }
 
 static void propose(const request *r, offers *to) {

@@ -2,12 +2,13 @@
 #ifndef OPS_ATTENTION_ROTATE_H
 #define OPS_ATTENTION_ROTATE_H
 
+#include "core/dtype.h"
 #include "core/isa.h"
 
 typedef struct rotate_kernels {
     /* Turns the first 2 * pairs elements of x, which may be y. */
-    void (*rotate)(float *y, const float *x, const float *cosines, const float *sines,
-                   int64_t pairs, bool interleaved);
+    void (*rotate)(ops_dtype dtype, void *y, const void *x, const float *cosines,
+                   const float *sines, int64_t pairs, bool interleaved);
 } rotate_kernels;
 SIMD_DECLARE(rotate_kernels, rotate_kernels);
 
