@@ -8,6 +8,9 @@ enum { TENSOR_ALIGNMENT = 32, IMAGE_RANK = 4 };
  * 2, up to where tanh is -1. */
 enum { TANH_BITS = 16 };
 
+/* Their SiLU has an exponential that loses a few ULPs far from 0. */
+enum { FAST_EXP_BITS = 22 };
+
 static void fail(graph *g, const char *why) {
     g->failed = g->failed || !complain(g->peer, "%s", why);
 }
@@ -174,8 +177,10 @@ void add_activation(graph *g, activation act, descriptor x, descriptor y) {
         fail(g, "cuDNN has no such activation");
     if (act.kind == OPS_ACT_TANH || act.kind == OPS_ACT_GELU_TANH)
         g->function_bits = act.kind == OPS_ACT_TANH ? TANH_BITS : TANH_BITS - 1;
+    if (act.kind == OPS_ACT_SILU)
+        g->function_bits = FAST_EXP_BITS;
     if (g->function_bits && ((const ops_args *)g->args)->math == OPS_MATH_STRICT)
-        fail(g, "cuDNN's engines approximate tanh");
+        fail(g, "cuDNN's engines approximate this activation");
     descriptor function = start_function(g, mode);
     if (act.kind == OPS_ACT_CLAMP) {
         set_float(g, function, CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, act.low);
