@@ -28,16 +28,21 @@
 
 #include "core/isa.h"
 
-#define SIMD_INLINE static inline __attribute__((always_inline))
-
 #define SIMD_JOIN(table, isa) table##_##isa
 #define SIMD_EXPAND_AND_JOIN(table, isa) SIMD_JOIN(table, isa)
 #define SIMD_NAME(table) SIMD_EXPAND_AND_JOIN(table, SIMD_ISA)
 
-/* A loop with a constant count, fully unrolled so that arrays of vectors stay in registers. Where a
- * count is constant only after inlining, loop to its maximum with an `if` inside: Clang unrolls
- * before it inlines. */
+/* UNROLLED_FOR is a loop with a constant count, fully unrolled so that arrays of vectors stay in
+ * registers. Where a count is constant only after inlining, loop to its maximum with an `if`
+ * inside: Clang unrolls before it inlines. Instrumented or emulated, that much code takes many
+ * minutes to compile, so those builds keep the kernels compact. */
+#ifdef OPS_COMPACT_KERNELS
+#define SIMD_INLINE static inline
+#define UNROLLED_FOR(i, count) for (int i = 0; i < (count); i++)
+#else
+#define SIMD_INLINE static inline __attribute__((always_inline))
 #define UNROLLED_FOR(i, count) _Pragma("GCC unroll 64") for (int i = 0; i < (count); i++)
+#endif
 
 /* For instruction sets that SLEEF has no functions for. The cast drops the `const` that its header
  * puts on results, which Clang takes for part of the type. */
