@@ -63,7 +63,8 @@ OPS_API ops_status ops_batchnorm(ops_context *context, const ops_batchnorm_args 
  * shift, the running statistics and epsilon.
  *
  * All tensors are in host memory, of any float types. w has the shape of conv->w and may be it;
- * bias is (K) and may be conv->bias. The message of a failure is ops_last_error(NULL). */
+ * bias is (K) and may be conv->bias or norm->shift. The message of a failure is
+ * ops_last_error(NULL). */
 OPS_API ops_status ops_fold_batchnorm(const ops_conv_args *conv, const ops_batchnorm_args *norm,
                                       const ops_tensor *w, const ops_tensor *bias);
 

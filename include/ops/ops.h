@@ -21,6 +21,7 @@
 #include <ops/norm_backward.h>
 #include <ops/pool.h>
 #include <ops/pool_backward.h>
+#include <ops/quantize.h>
 #include <ops/reduce.h>
 #include <ops/resize.h>
 #include <ops/softmax.h>

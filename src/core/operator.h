@@ -12,8 +12,8 @@ typedef struct operand_def {
     size_t offset;
     ops_role role;
     bool optional;
-    const char *may_be; /* the output that this input may be, in place */
     bool packs;         /* packed weights hold it too */
+    const char *may_be; /* the output that this input may be, in place */
 } operand_def;
 
 /* OPERAND(ops_gemm_args, bias, OPS_ROLE_INPUT, .optional = true) */
