@@ -108,7 +108,7 @@ static void finish(const output_block *out, float *sums, int64_t stride, int64_t
         store(out->y, (matrix){sums, stride, 1}, rows, cols);
 }
 
-#define EACH_VECTOR(v)                                                                             \
+#define EACH_COLUMN(v)                                                                             \
     UNROLLED_FOR (v, MAX_ENDING_VECTORS)                                                           \
         if ((v) < vectors)
 
@@ -122,7 +122,7 @@ SIMD_INLINE void end_tile(ops_dtype dtype, int vectors, const output_block *out,
     const row_view y = out->y, addend = e->beta != 0 ? y : out->residual;
     vf alpha = vf_set(e->alpha), beta = vf_set(e->beta != 0 ? e->beta : 1);
     vf low = vf_set(e->act.low), high = vf_set(e->act.high), offsets[MAX_ENDING_VECTORS];
-    EACH_VECTOR (v)
+    EACH_COLUMN (v)
         offsets[v] =
             bias.data && bias.col
                 ? vf_load_upto_as(bias.dtype, float_at(bias.dtype, bias.data, col + v * LANES),
@@ -131,17 +131,17 @@ SIMD_INLINE void end_tile(ops_dtype dtype, int vectors, const output_block *out,
     for (int64_t i = row; i < row + rows; i++, sums += vectors * LANES) {
         vf line[MAX_ENDING_VECTORS];
         if (bias.data && !bias.col)
-            EACH_VECTOR (v)
+            EACH_COLUMN (v)
                 offsets[v] = vf_set_as(bias.dtype, float_at(bias.dtype, bias.data, i * bias.row));
-        EACH_VECTOR (v)
+        EACH_COLUMN (v)
             line[v] = vf_fma(vf_load(sums + v * LANES), alpha, offsets[v]);
         if (addend.data)
-            EACH_VECTOR (v) {
+            EACH_COLUMN (v) {
                 const void *term = float_at(dtype, addend.data, addend.at[i] + col + v * LANES);
                 line[v] = vf_fma(beta, vf_load_upto_as(dtype, term, LANES_OF(v)), line[v]);
             }
         void *to = float_at(dtype, y.data, y.at[i] + col);
-        EACH_VECTOR (v)
+        EACH_COLUMN (v)
             vf_store_upto_as(dtype, float_at(dtype, to, v * LANES), vf_clamp(line[v], low, high),
                              LANES_OF(v));
     }

@@ -33,7 +33,7 @@ enum {
         UNROLLED_FOR (v, MAX_VECTORS)                                                              \
             if ((r) < rows && (v) < vectors)
 
-#define EACH_VECTOR(v)                                                                             \
+#define EACH_COLUMN(v)                                                                             \
     UNROLLED_FOR (v, MAX_VECTORS)                                                                  \
         if ((v) < vectors)
 
@@ -90,7 +90,7 @@ SIMD_INLINE const float *row_of_a(const cursor *c, int r) {
 SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const cursor *c, int index,
                       const float *b) {
     vf b_row[MAX_VECTORS];
-    EACH_VECTOR (v)
+    EACH_COLUMN (v)
         b_row[v] = vf_load(b + v * LANES);
     EACH_SUM (r, v)
         sums[r][v] = vf_accumulate(sums[r][v], vf_set(row_of_a(c, r)[index]), b_row[v]);

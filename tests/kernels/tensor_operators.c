@@ -120,19 +120,20 @@ TEST(a_copy_within_one_type_keeps_every_bit) {
 }
 
 TEST(copies_take_any_strides) {
-    static const char *const cases[] = {"shape=2x70x9x15 to=nhwc",
-                                        "shape=2x70x9x15 from=nhwc",
-                                        "shape=2x3x40x41 to=nhwc",
-                                        "shape=2x3x40x41 from=nhwc",
-                                        "shape=3x5x16 y.strides=200x32x1",
-                                        "shape=2x24x2x190 x.strides=9120x1x24x48 y.strides=9120x2x1x48",
-                                        "shape=5x33 x.strides=-33x-1",
-                                        "shape=4x5x24 x.shape=5x1",
-                                        "shape=4x5x24 x.shape=24",
-                                        "shape=40001 x.offset=1",
-                                        "shape=2x2x2x2x2x2x2x3 x.strides=1x2x4x8x16x32x64x128",
-                                        "shape=()",
-                                        "shape=3x0"};
+    static const char *const cases[] = {
+        "shape=2x70x9x15 to=nhwc",
+        "shape=2x70x9x15 from=nhwc",
+        "shape=2x3x40x41 to=nhwc",
+        "shape=2x3x40x41 from=nhwc",
+        "shape=3x5x16 y.strides=200x32x1",
+        "shape=2x24x2x190 x.strides=9120x1x24x48 y.strides=9120x2x1x48",
+        "shape=5x33 x.strides=-33x-1",
+        "shape=4x5x24 x.shape=5x1",
+        "shape=4x5x24 x.shape=24",
+        "shape=40001 x.offset=1",
+        "shape=2x2x2x2x2x2x2x3 x.strides=1x2x4x8x16x32x64x128",
+        "shape=()",
+        "shape=3x0"};
     for (int i = 0; i < LENGTH(cases); i++) {
         check_exact_case("copy %s", cases[i]);
         check_case("copy %s dtype=%s", cases[i], types[1 + i % (LENGTH(types) - 1)]);

@@ -160,7 +160,8 @@ def test_each_direction_of_a_miopen_command_is_a_problem(convert):
 
 def test_miopen_problems_that_cannot_be_expressed_are_counted(convert):
     output = convert(
-        "miopen", "conv -n 1 -F 1\nMIOpenDriver bnorm -n 1\nconv -F 1 --pad_val 3\nconv -F 1 -z same\n"
+        "miopen",
+        "conv -n 1 -F 1\nMIOpenDriver bnorm -n 1\nconv -F 1 --pad_val 3\nconv -F 1 -z same\n",
     )
     assert output.stdout == canonical("conv c=3 k=32 in=32x32 kernel=3 layout=nchw")
     for reason in "not bnorm", "--pad_val", "--pad_mode same":
