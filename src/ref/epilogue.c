@@ -101,14 +101,32 @@ typedef struct summed {
     double value, bound, usual;
 } summed;
 
-static summed float_sum(const ops_numerics *numerics, const element *at, const product_sum *sum) {
+/* The class of the sum alone: rounding a factor to as many bits as it has changes nothing. */
+static ops_numerics class_of_sum(ops_numerics declared, const product_sum *sum) {
+    if (ops_dtype_bits(sum->dtype) == 16 && !sum->dequantized &&
+        declared.input_bits >= dtypes[sum->dtype].significant_bits)
+        declared.input_bits = 0;
+    return declared;
+}
+
+/* Before an epilogue that is not fused, the sum waits in y's type. */
+static summed handed_over(const ops_numerics *numerics, const element *at, summed s) {
+    double smallest_normal = ldexp(1, dtypes[at->e->y->dtype].min_exponent);
+    double size = fmax(finite_part(s.value) + s.bound, smallest_normal);
+    double rounding = at->roundoff > ref_roundoff(numerics) ? at->roundoff * size : 0;
+    return (summed){s.value, s.bound + rounding, s.usual + rounding};
+}
+
+static summed float_sum(const ops_numerics *declared, const element *at, const product_sum *sum) {
+    const ops_numerics of_sum = class_of_sum(*declared, sum), *numerics = &of_sum;
     double start = sum->terms ? starting_magnitude(at) : 0;
     ops_numerics of_sums = {.accumulator_bits = numerics->accumulator_bits};
     double bound = ref_sum_bound(numerics, sum->magnitude, sum->terms) +
                    ref_sum_bound(&of_sums, start, sum->terms) + sum->extra_bound;
     if (may_truncate(numerics, sum)) /* those errors have one sign, so they add up in full */
         bound += truncation(numerics, sum) * (double)sum->terms * finite_part(sum->value) / 4;
-    return (summed){sum->value, bound, usual_error(numerics, sum, start) + sum->extra_usual};
+    double usual = usual_error(numerics, sum, start) + sum->extra_usual;
+    return handed_over(numerics, at, (summed){sum->value, bound, usual});
 }
 
 /* It is exact until it becomes a float. An s32 bias may be converted and scaled apart from it. */

@@ -15,6 +15,7 @@ typedef struct product_sum {
     double magnitude, squares;       /* the sums of |p| and p^2 over the finite products p */
     double extra_bound, extra_usual; /* what the algorithm adds to the errors of a plain sum */
     const ops_tensor *x_scale;       /* broadcasts to y; may be null */
+    bool dequantized; /* the weights are longer than the type, until they are rounded */
 } product_sum;
 
 static inline void add_product(product_sum *sum, double product) {

@@ -37,7 +37,8 @@ static product_sum sum_at(const ops_gemm_args *gemm, const int64_t *index) {
     int rank = gemm->y->rank;
     int64_t row = start_of(a, rank, index, rank - 1), col = start_of(b, rank, index, rank - 2);
     product_sum sum = {a->dtype, gemm->alpha == 0 ? 0 : a->shape[a->rank - 1],
-                       .x_scale = gemm->a_scale};
+                       .x_scale = gemm->a_scale,
+                       .dequantized = b->dtype != a->dtype || gemm->group_scale};
     int64_t group_size = gemm->group_size ? gemm->group_size : sum.terms;
     double a_zero = ref_optional(gemm->a_zero_point, rank, index, 0);
     for (int64_t group = 0, p = 0; p < sum.terms; group++) {

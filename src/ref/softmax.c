@@ -39,13 +39,17 @@ static void compute(const void *untyped, int64_t piece, ref_sink *sink) {
         sum_error += weight * weight_error(difference);
     }
     double share = (sum_error + ref_sum_bound(&sink->numerics, sum, length)) / sum;
+    /* With `input_bits`, the exponentials may wait in y's type until they are divided. */
+    const dtype_facts *type = &dtypes[args->y->dtype];
+    double waiting = ldexp(1, type->min_exponent - type->significant_bits) / sum;
+    double underflow = UNDERFLOW + (sink->numerics.input_bits ? waiting : 0);
 
     for (index[axis] = 0; index[axis] < length; index[axis]++) {
         double difference = ref_load(x, start + index[axis] * step) - largest;
         bounded y = {args->log ? difference - log(sum) : exp(difference) / sum, 0};
         if (isfinite(y.value))
             y.bound = args->log ? share + 4 * F32_ROUNDOFF * fabs(y.value)
-                                : y.value * (share + weight_error(difference)) + UNDERFLOW;
+                                : y.value * (share + weight_error(difference)) + underflow;
         sink->emit(sink, SOFTMAX_Y, index, y);
     }
 }
