@@ -56,7 +56,7 @@ SIMD_INLINE sums add_sums(sums a, sums b) {
     return (sums){vf_add(a.plain, b.plain), vf_add(a.squares, b.squares)};
 }
 
-SIMD_INLINE sums sum_row(bool centred, source from, int64_t length, vf pivot) {
+SIMD_INLINE sums sum_source(bool centred, source from, int64_t length, vf pivot) {
     sums chain[CHAINS];
     UNROLLED_FOR (c, CHAINS)
         chain[c] = (sums){vf_zero(), vf_zero()};
@@ -73,6 +73,18 @@ SIMD_INLINE sums sum_row(bool centred, source from, int64_t length, vf pivot) {
         add_value(centred, vf_first_upto(value, length - i, vf_zero()), &chain[0]);
     }
     return add_sums(add_sums(chain[0], chain[1]), add_sums(chain[2], chain[3]));
+}
+
+SIMD_INLINE sums sum_x(ops_dtype dtype, bool centred, const void *x, int64_t length, vf pivot) {
+    static const int64_t contiguous[NORM_Y] = {[NORM_X] = 1};
+    return sum_source(centred, (source){x, NULL, contiguous, dtype}, length, pivot);
+}
+
+/* The usual rows get loops without a branch inside. */
+SIMD_INLINE sums sum_row(bool centred, source from, int64_t length, vf pivot) {
+    return !from.residual && is_contiguous(&from)
+               ? WITH_FLOAT_TYPE(from.dtype, sum_x, centred, from.x, length, pivot)
+               : sum_source(centred, from, length, pivot);
 }
 
 /* The mean of a row's first vector. */

@@ -72,14 +72,19 @@ SIMD_INLINE void normalize_as(ops_dtype dtype, sheet_form form, const norm_run *
                  form == FORM_SHIFTED ? as_floats(r, s, NORM_SHIFT, i, &room->shift) : NULL,
                  vf_set(by->mean[i * by->step]),
                  vf_set(by->inv_std[i * by->step]),
-                 parameter_at(r, s, NORM_SCALE, i, 0, 0),
-                 parameter_at(r, s, NORM_SHIFT, i, 0, 0),
+                 form >= FORM_SCALED ? vf_zero() : parameter_at(r, s, NORM_SCALE, i, 0, 0),
+                 form == FORM_SHIFTED ? vf_zero() : parameter_at(r, s, NORM_SHIFT, i, 0, 0),
                  finish_of(r, adds ? row_of(r, s, NORM_RESIDUAL, i) : NULL, row_of(r, s, NORM_Y, i),
                            s->length, room->results)};
         w.from.dtype = w.finish.dtype = dtype;
         if (form >= FORM_SCALED)
             w.finish.to_type = dtype, w.finish.clamps = false;
-        normalize_dense_row(form, &w, s->length, by->ahead);
+        if (form >= FORM_SCALED && !w.from.residual) { /* the same, with constants for the loop */
+            w.from.residual = w.sum = NULL;
+            normalize_dense_row(form, &w, s->length, by->ahead);
+        } else {
+            normalize_dense_row(form, &w, s->length, by->ahead);
+        }
         finish_row(r, &w.finish, s->length);
     }
 }
