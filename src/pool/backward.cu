@@ -12,7 +12,7 @@ extern "C" {
 namespace {
 
 constexpr int SIDE = 2, SQUARE = SIDE * SIDE; /* of a patch, and of a batch of windows */
-constexpr int BLOCKS_PER_PROCESSOR = 5;
+constexpr int BLOCKS_PER_PROCESSOR = 10;
 
 /* Like windows_over(), in the arithmetic that a GPU is quick at. */
 struct cover {
@@ -135,7 +135,7 @@ struct patch {
 };
 
 template <typename T, bool CHUNKS, typename Stored, bool AVERAGE>
-__global__ __launch_bounds__(POOL_THREADS, CHUNKS ? BLOCKS_PER_PROCESSOR : 4) void gather_windows(
+__global__ __launch_bounds__(POOL_THREADS, CHUNKS ? BLOCKS_PER_PROCESSOR : 8) void gather_windows(
     const __grid_constant__ dpool_job job) {
     patch<T, CHUNKS, Stored, AVERAGE> p(job);
     const cover deep(job, DEPTH, p.own.at[DEPTH]);

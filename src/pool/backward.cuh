@@ -13,7 +13,7 @@ extern "C" {
 #include "pool/backward.h"
 }
 
-constexpr int POOL_THREADS = 128;
+constexpr int POOL_THREADS = 64;
 
 /* A block keeps to one row of a grid of pixels, so most of its arithmetic is done once a warp. */
 struct row_grid {
@@ -91,7 +91,7 @@ DEVICE packet<T, RUN<T>> load_run(const T *from, int64_t step, int channels) {
     return loaded;
 }
 
-/* The code before a window's first stands for no winner. */
+/* The code before that of the first pixel that a window covers stands for no winner. */
 inline int code_bytes(const pool_problem &p) {
     int64_t codes = 1, reach = 0;
     for (int axis = 0; axis < AXES; axis++)

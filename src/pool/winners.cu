@@ -65,6 +65,7 @@ struct leaders<T, Code, true> {
 struct window {
     const dpool_job &job;
     uint32_t first[AXES], step[AXES];
+    uint32_t origin[AXES]; /* the first pixel that it covers, which a dilated one may step over */
     int count[AXES];
 
     DEVICE window(const dpool_job &j, const place &own) : job(j) {
@@ -72,6 +73,9 @@ struct window {
             const span s(job, axis, own.at[axis]);
             first[axis] = s.first, count[axis] = s.count,
             step[axis] = (uint32_t)job.p.axis[axis].dilation;
+            const pool_axis &a = job.p.axis[axis];
+            origin[axis] =
+                a.adaptive ? s.first : max(own.at[axis] * (int)a.stride - (int)a.pad_before, 0);
         }
     }
     /* From the first tap to another. */
@@ -143,7 +147,9 @@ DEVICE void find_in_indices(const window &own, int64_t offset, int64_t corner, i
     Code apart[N];
     UNROLLED_FOR (c, N) {
         apart[c] = (Code)min(index[c] - (corner + c * p.numbering.channel), (uint64_t)~Code(0));
-        codes[c] = own.code<Code>(0, 0, 0) - 1;
+        codes[c] = own.job.template code_at<Code>(own.origin[DEPTH], own.origin[HEIGHT],
+                                                  own.origin[WIDTH]) -
+                   1;
     }
     own.each_tile(1, 1, [&](int d, int h, int w) {
         const Code tap = (Code)own.apart(p.numbering, d, h, w), code = own.code<Code>(d, h, w);

@@ -30,6 +30,10 @@ TEST(pool_ignores_an_index_outside_its_window) {
     check_pool_example(
         PATTERNS({"indices", VALUES(2, -1, 0x1p32 + 2, 3)}, {"dy", VALUES(1, 2, 3, 4)}),
         (pattern){"dx", VALUES(0, 0, 0, 4, 0)}, "mode=max in=5 kernel=2 indices=1");
+    /* The first window's only tap is pixel 1, though it spans pixel 0. */
+    check_pool_example(PATTERNS({"indices", VALUES(0, 2, 2)}, {"dy", VALUES(1, 2, 4)}),
+                       (pattern){"dx", VALUES(0, 0, 2)},
+                       "mode=max in=3 kernel=2 pad=1 dilation=2 indices=1");
 }
 
 TEST(pool_divides_dy_as_the_average_was) {
@@ -61,6 +65,7 @@ static void check_with_true_indices(const char *keys) {
 static void check_each_mode(const char *keys) {
     check_case("pool dir=bwd mode=avg %s accumulate=%d", keys, random_between(0, 3) == 0);
     check_exact_case("pool dir=bwd mode=max %s accumulate=%d", keys, random_between(0, 3) == 0);
+    check_case("pool dir=bwd mode=max indices=1 %s", keys);
     check_with_true_indices(keys);
 }
 
