@@ -104,7 +104,7 @@ tensor permuted(tensor t, const int64_t *order) {
 }
 
 tensor transposed(tensor t) {
-    int64_t order[OPS_MAX_RANK];
+    int64_t order[OPS_MAX_RANK] = {0};
     for (int axis = 0; axis < t.rank; axis++)
         order[axis] = axis < t.rank - 2 ? axis : 2 * t.rank - 3 - axis;
     return t.rank < 2 ? t : permuted(t, order);

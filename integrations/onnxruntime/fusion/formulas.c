@@ -26,9 +26,11 @@ static bool has_hard_swish_gate(const node *n) {
     EITHER(MUL(MUL(ANY(X), ADD(curve, NUMBER(1))), NUMBER(0.5F)),                                  \
            MUL(ADD(curve, NUMBER(1)), MUL(ANY(X), NUMBER(0.5F))),                                  \
            MUL(MUL(ADD(curve, NUMBER(1)), NUMBER(0.5F)), ANY(X)))
-#define CUBE EITHER(OP("Pow", ANY(X), NUMBER(3)), MUL(MUL(ANY(X), ANY(X)), ANY(X)))
-#define GELU_CUBIC MUL(ADD(MUL(CUBE, NUMBER(0.044715F)), ANY(X)), NUMBER(0.7978845608F))
-#define SIXFOLD_GATE OP("Clip", ADD(ANY(X), NUMBER(3)), NUMBER(0), NUMBER(6))
+PART(erf_curve, OP("Erf", OVER(ANY(X), 1.4142135624F)));
+PART(cube, OP("Pow", ANY(X), NUMBER(3)), MUL(MUL(ANY(X), ANY(X)), ANY(X)));
+PART(cubic, ADD(MUL(&cube, NUMBER(0.044715F)), ANY(X)));
+PART(tanh_curve, OP("Tanh", MUL(&cubic, NUMBER(0.7978845608F))));
+PART(sixfold_gate, OP("Clip", ADD(ANY(X), NUMBER(3)), NUMBER(0), NUMBER(6)));
 
 static const struct {
     ops_activation kind;
@@ -36,9 +38,9 @@ static const struct {
 } spelled_activations[] = {
     {OPS_ACT_SILU, MUL(OP("Sigmoid", ANY(X)), ANY(X))},
     {OPS_ACT_HARD_SWISH, MUL(OP_IF(has_hard_swish_gate, "HardSigmoid", ANY(X)), ANY(X))},
-    {OPS_ACT_HARD_SWISH, OVER(MUL(SIXFOLD_GATE, ANY(X)), 6.0F)},
-    {OPS_ACT_GELU, GELU_OF(OP("Erf", OVER(ANY(X), 1.4142135624F)))},
-    {OPS_ACT_GELU_TANH, GELU_OF(OP("Tanh", GELU_CUBIC))},
+    {OPS_ACT_HARD_SWISH, OVER(MUL(&sixfold_gate, ANY(X)), 6.0F)},
+    {OPS_ACT_GELU, GELU_OF(&erf_curve)},
+    {OPS_ACT_GELU_TANH, GELU_OF(&tanh_curve)},
 };
 
 void fuse_activation(graph *g, node *last) {
@@ -63,13 +65,18 @@ static bool reduces_last_axis(const node *n) {
 }
 
 #define MEAN(a) OP_IF(reduces_last_axis, "ReduceMean", a)
-#define ROOT_MEAN_SQUARE(a)                                                                        \
-    OP("Sqrt", ADD(MEAN(EITHER(OP("Pow", a, NUMBER(2)), MUL(a, a))), SCALAR(EPSILON)))
-#define INVERSE(a) EITHER(OP("Reciprocal", a), DIV(NUMBER(1), a))
-#define NORMALIZED(a) EITHER(DIV(a, ROOT_MEAN_SQUARE(a)), MUL(INVERSE(ROOT_MEAN_SQUARE(a)), a))
+#define MEAN_SQUARE(a) MEAN(EITHER(OP("Pow", a, NUMBER(2)), MUL(a, a)))
+#define OVER_ROOT(a, root)                                                                         \
+    DIV(a, root), MUL(EITHER(OP("Reciprocal", root), DIV(NUMBER(1), root)), a)
 
-static const pattern *const layernorm = NORMALIZED(AS(CENTERED, OP("Sub", ANY(X), MEAN(ANY(X)))));
-static const pattern *const rmsnorm = NORMALIZED(ANY(X));
+PART(centered, AS(CENTERED, OP("Sub", ANY(X), MEAN(ANY(X)))));
+PART(variance, MEAN_SQUARE(&centered));
+PART(deviation, OP("Sqrt", ADD(&variance, SCALAR(EPSILON))));
+PART(layernorm, OVER_ROOT(&centered, &deviation));
+
+PART(mean_square, MEAN_SQUARE(ANY(X)));
+PART(root_mean_square, OP("Sqrt", ADD(&mean_square, SCALAR(EPSILON))));
+PART(rmsnorm, OVER_ROOT(ANY(X), &root_mean_square));
 
 /* A norm takes the Mul after it as its scale, and a layernorm the next Add as its shift. */
 static void extend_norm(graph *g, node *last) {
@@ -90,8 +97,8 @@ static void extend_norm(graph *g, node *last) {
 void fuse_norm(graph *g, node *last) {
     match m;
     float epsilon;
-    bool is_centered = match_node(layernorm, last, &m);
-    if ((is_centered || match_node(rmsnorm, last, &m)) && is_scalar(m.at[EPSILON], &epsilon) &&
+    bool is_centered = match_node(&layernorm, last, &m);
+    if ((is_centered || match_node(&rmsnorm, last, &m)) && is_scalar(m.at[EPSILON], &epsilon) &&
         epsilon >= 0) {
         node fused = new_node(g, is_centered ? &fused_layernorm : &fused_rmsnorm, last);
         fused.inputs[0] = m.at[X];
@@ -110,13 +117,13 @@ static bool names_its_axis(const node *n) {
 }
 
 #define SCALED(a) EITHER(MUL(a, SCALAR(FACTOR)), DIV(a, SCALAR(DIVISOR)), a)
-#define SCORES SCALED(OP("MatMul", ANY(Q), ANY(K)))
-#define SOFTMAX                                                                                    \
-    AS(WEIGHTS, OP_IF(names_its_axis, "Softmax", EITHER(ADD(SCORES, ANY(MASK)), SCORES)))
 
+PART(scores, SCALED(OP("MatMul", ANY(Q), ANY(K))));
+PART(masked_scores, ADD(&scores, ANY(MASK)), &scores);
+PART(weights, AS(WEIGHTS, OP_IF(names_its_axis, "Softmax", &masked_scores)));
 /* PyTorch's export zeroes the rows that see no key, which libops does anyway. */
-static const pattern *const attention =
-    OP("MatMul", EITHER(SOFTMAX, OP("Where", OP("IsNaN", SOFTMAX), NUMBER(0), SOFTMAX)), ANY(V));
+PART(safe_weights, &weights, OP("Where", OP("IsNaN", &weights), NUMBER(0), &weights));
+PART(attention, OP("MatMul", &safe_weights, ANY(V)));
 
 static float factor_of(const match *m) {
     float factor = 1, divisor = 1;
@@ -135,7 +142,7 @@ static value *unscaled(value *v, float *factor) {
 
 void fuse_attention(graph *g, node *last) {
     match m;
-    if (!match_node(attention, last, &m))
+    if (!match_node(&attention, last, &m))
         return;
     /* If others read the weights, they are computed anyway. */
     int own_uses = last->inputs[0] == m.at[WEIGHTS] ? 1 : 2;

@@ -21,6 +21,9 @@ typedef struct pattern {
 #define EITHER(...) PATTERN(ALTERNATIVES, {__VA_ARGS__})
 #define NUMBER(near) PATTERN(NUMBER_NEAR, .number = near)
 
+/* Names a part, for use as &name. Deeply nested initializers take linters exponential time. */
+#define PART(name, ...) static const pattern name = {ALTERNATIVES, {__VA_ARGS__}}
+
 /* A variable stands for the same value wherever it appears. */
 #define AS(index, inner) PATTERN(NAMED, {inner}, .variable = index)
 #define ANY(index) AS(index, NULL)
