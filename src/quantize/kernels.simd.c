@@ -225,6 +225,7 @@ static reach measure(line from, int64_t count) {
         int64_t length = min64(count - first, CHUNK);
         const float *x = read(from, length, buffer);
         for (int64_t i = 0; i < length; i++) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): read() fills all of them */
             uint32_t bits = bits_of(x[i]);
             below = bits > below ? bits : below;
             above = (int32_t)bits > above ? (int32_t)bits : above;

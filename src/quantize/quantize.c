@@ -115,7 +115,7 @@ static ops_status lay_out(const ops_tensor *const *given, const char *const *nam
     if (p->dynamic)
         t[QUANTIZE_NUMBER] = ops_tensor_dense(OPS_S64, NULL, x->rank, t[QUANTIZE_SCALE].shape);
 
-    loop elements[OPS_MAX_RANK], parameters[OPS_MAX_RANK];
+    loop elements[OPS_MAX_RANK] = {{0}}, parameters[OPS_MAX_RANK];
     for (int a = 0; a < x->rank; a++) {
         elements[a] = (loop){x->shape[a]};
         for (int i = 0; i < QUANTIZE_ALONG; i++)

@@ -59,7 +59,7 @@ typedef struct reach {
 } reach;
 
 const char *refuse_unless_runs(const request *r);
-ops_status check_quantize_types(const void *args);
+ops_status check_quantize_types(const void *untyped);
 
 /* A scale or zero point with x's rank, as it broadcasts. */
 ops_tensor parameter_like(const ops_tensor *parameter, int rank, int axis);

@@ -81,7 +81,7 @@ static void describe(void *untyped) {
     spec->zero_point = args.zero_point || args.dynamic_zero_point;
     spec->dynamic = args.dynamic_scale != NULL;
     bool has_axis = args.axis >= -args.x->rank && args.axis < args.x->rank;
-    if (has_axis && scale->rank > 0 && !args.group_size)
+    if (has_axis && scale && scale->rank > 0 && !args.group_size)
         spec->per = scale->rank > 1 ? PER_ROW : PER_AXIS;
 }
 

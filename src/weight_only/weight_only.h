@@ -22,7 +22,7 @@ ops_dtype packed_zero_type(const gemm_problem *p);
 /* The data pointers of the call that a weight_layout packs. */
 void list_packing_data(const launch *l, void *data[QUANTIZED_OPERANDS]);
 
-ops_status check_weight_only_types(const void *args);
+ops_status check_weight_only_types(const void *untyped);
 
 /* The CPU's solvers, which float products with packed 16-bit weights use as well. */
 extern const solver gemm_strips, gemm_unpacked;
