@@ -12,7 +12,7 @@
  *                                  f16, bf16
  *           FP8           e4m3     e4m3               float        float           also e4m3
  *
- *           On CUDA, a float product needs a and b of one type. FP8 needs a GPU that has it.
+ *           On CUDA, an f32 b needs an f32 a. FP8 needs a GPU that has it.
  * int8      The sum of (a - a_zero_point) * (b - b_zero_point) is exact. a_scale and a_zero_point
  *           broadcast to (..., m, 1), and b_zero_point to (..., 1, n). A k at which the sum could
  *           overflow s32 is refused: above 65793 for u8 times s8, 33025 if both have zero points.
@@ -39,7 +39,8 @@ typedef struct ops_gemm_args {
     int32_t reproducible;
 
     const ops_tensor *a, *b, *y;
-    const ops_packed *packed; /* from ops_pack(); stands for b, which may then be null */
+    /* From ops_pack(). It stands for b, b_zero_point and group_scale, which may then be null. */
+    const ops_packed *packed;
 
     /* The epilogue: see ops/epilogue.h. */
     const ops_tensor *scale, *bias, *residual;
