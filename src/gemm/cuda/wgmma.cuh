@@ -252,17 +252,18 @@ struct consumer {
         });
     }
 
+    template <bool GENERAL>
     DEVICE void run(const CUtensorMap &y_map) {
-        if constexpr (sizeof(T) == 1)
-            s.ends_plainly ? run_plainly_quantized(y_map) : run_with<true>(y_map);
-        else if (p.ending == ENDING_GENERAL)
+        if constexpr (GENERAL)
             run_with<true>(y_map);
-        else if constexpr (sizeof(T) == 2)
-            !s.ends_plainly                    ? run_with<false>(y_map)
-            : p.operand[PRODUCT_RESIDUAL].data ? run_with_residual(y_map)
-                                               : run_plainly(y_map);
-        else
+        else if constexpr (sizeof(T) == 1)
+            s.ends_plainly ? run_plainly_quantized(y_map) : run_with<true>(y_map);
+        else if constexpr (sizeof(T) == 4)
+            p.ending == ENDING_GENERAL ? run_with<true>(y_map) : run_with<false>(y_map);
+        else if (!s.ends_plainly)
             run_with<false>(y_map);
+        else
+            p.operand[PRODUCT_RESIDUAL].data ? run_with_residual(y_map) : run_plainly(y_map);
         await_store_reads<0>();
     }
 };
@@ -293,7 +294,9 @@ DEVICE void set_up(const schedule &s, const wgmma_maps &maps, const ring &r, int
         meet_cluster();
 }
 
-template <typename T, int STRIPS, int COLS>
+/* The general ending of 16-bit tiles has a kernel of its own. It spills registers, and then the
+ * compiler schedules a whole kernel to save them, which halves the speed of activations. */
+template <typename T, int STRIPS, int COLS, bool GENERAL>
 __global__ void __launch_bounds__((consumer<T, STRIPS, COLS>::MOST_GROUPS + 1) * WARPGROUP, 1)
     wgmma_tiles(const __grid_constant__ wgmma_maps maps, const __grid_constant__ device_product p,
                 const __grid_constant__ schedule s) {
@@ -311,7 +314,7 @@ __global__ void __launch_bounds__((consumer<T, STRIPS, COLS>::MOST_GROUPS + 1) *
     } else {
         grow_registers<worker::REGISTERS>();
         worker w = {p, s, r, warp - 4, s.teams > 1 ? index : 0, s.teams > 1 ? 0 : index};
-        w.run(maps.y);
+        w.template run<GENERAL>(maps.y);
     }
     /* A block's barriers must outlive the other block's last arrival at them. */
     __syncwarp();
@@ -319,14 +322,23 @@ __global__ void __launch_bounds__((consumer<T, STRIPS, COLS>::MOST_GROUPS + 1) *
         meet_cluster();
 }
 
+using wgmma_kernel = void(wgmma_maps, device_product, schedule);
+
+template <typename T, bool GENERAL>
+wgmma_kernel *kernel_for(const wgmma_plan &plan) {
+    if (plan.rows > plan.groups * WGMMA_ROWS)
+        return wgmma_tiles<T, 2, 128, GENERAL>;
+    return plan.cols == 256   ? wgmma_tiles<T, 1, 256, GENERAL>
+           : plan.cols == 192 ? wgmma_tiles<T, 1, 192, GENERAL>
+           : plan.cols == 128 ? wgmma_tiles<T, 1, 128, GENERAL>
+                              : wgmma_tiles<T, 1, 64, GENERAL>;
+}
+
 template <typename T>
 ops_status launch_wgmma(const launch *l, const gpu_product &p, const wgmma_plan &plan,
                         const wgmma_maps &maps) {
-    bool tall = plan.rows > plan.groups * WGMMA_ROWS;
-    auto kernel = plan.cols == 256   ? wgmma_tiles<T, 1, 256>
-                  : plan.cols == 192 ? wgmma_tiles<T, 1, 192>
-                  : plan.cols == 128 ? (tall ? wgmma_tiles<T, 2, 128> : wgmma_tiles<T, 1, 128>)
-                                     : wgmma_tiles<T, 1, 64>;
+    auto kernel = choose_ending(&p) == ENDING_GENERAL ? kernel_for<T, sizeof(T) == 2>(plan)
+                                                      : kernel_for<T, false>(plan);
     grid g = {plan.blocks, (1 + plan.groups * plan.teams) * WARPGROUP, plan.shared_bytes,
               plan.shared ? 2 : 0, true};
     return launch_kernel(l, kernel, g, maps, p, {plan, p});

@@ -55,7 +55,7 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
     plan->shared_bytes = fixed + plan->stages * stage_bytes;
 }
 
-/* Fitted to the times of the tilings of some 110 problems on an H100. */
+/* Fitted to the times of the tilings of some 90 problems on an H100. */
 #define OUTPUTS_PER_CYCLE 32 /* of one step */
 #define CLOCK_FACTOR 1.02
 #define SHARED_ROW_CYCLES 0.789 /* to write or read STEP_BYTES of shared memory */

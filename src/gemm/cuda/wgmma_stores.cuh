@@ -24,7 +24,9 @@ struct tma_writer : row_writer {
     }
 
     DEVICE void store_words(const place &at, int slab, const fragment &v) {
-        int row = lane_index() / 4, pair = lane_index() % 4;
+        int lane; /* read here, or the addresses would hold registers through every other ending */
+        asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+        int row = lane / 4, pair = lane % 4;
         UNROLLED_FOR (box, 2)
             store_box(at, box * FRAGMENT_COLS / 2, slab, [&] {
                 UNROLLED_FOR (i, 8)
