@@ -63,6 +63,7 @@ typedef struct job {
     const launch *launch;
     const attention_problem *p;
     const attention_kernels *kernels;
+    const convert_kernels *converter;
     scratch s;
     query_block block;
     range keys;        /* within the sequence's length */
@@ -71,7 +72,7 @@ typedef struct job {
 
 static job start_job(const launch *l, void *slot) {
     const attention_problem *p = l->problem;
-    job j = {l, p, SIMD_PICK(attention_kernels, l->machine),
+    job j = {l, p, SIMD_PICK(attention_kernels, l->machine), SIMD_PICK(convert_kernels, l->machine),
              carve(p, l->config->knob[KNOB_SPLIT], &(carver){present(slot)})};
     list_rows(j.s.q_rows, ROWS, p->dim);
     list_rows(j.s.dy_rows, ROWS, p->v_dim);
@@ -147,12 +148,12 @@ static bool load_keys(job *j, int64_t first, bool for_dq) {
     if (count < j->key_lanes)
         clear(j->s.k_t, dim * KEYS), clear(j->s.v_t, v_dim * KEYS);
     view k = view_at(b->k, first, 0);
-    b->converter->convert(transposed_block(j->s.k_t), k, count, dim);
-    b->converter->convert(transposed_block(j->s.v_t), view_at(b->v, first, 0), count, v_dim);
+    j->converter->convert(transposed_block(j->s.k_t), k, count, dim);
+    j->converter->convert(transposed_block(j->s.v_t), view_at(b->v, first, 0), count, v_dim);
     if (for_dq && dim < padded_dim(j->p))
         clear(j->s.k, count * padded_dim(j->p));
     if (for_dq)
-        b->converter->convert(float_view(j->s.k, padded_dim(j->p)), k, count, dim);
+        j->converter->convert(float_view(j->s.k, padded_dim(j->p)), k, count, dim);
     return true;
 }
 
@@ -211,9 +212,9 @@ static void store_block(const job *j, view to, float *sums, int64_t rows, int64_
                         float factor) {
     clear(j->s.old, rows * KEYS);
     if (j->p->accumulate)
-        j->block.converter->convert(float_view(j->s.old, KEYS), to, rows, cols);
+        j->converter->convert(float_view(j->s.old, KEYS), to, rows, cols);
     j->kernels->scale_and_add(sums, j->s.old, rows * KEYS, factor);
-    j->block.converter->convert(to, float_view(sums, KEYS), rows, cols);
+    j->converter->convert(to, float_view(sums, KEYS), rows, cols);
 }
 
 static void store_keys(const job *j, int operand, float *sums, int64_t width, float factor) {
@@ -293,7 +294,8 @@ static void run_group(const void *state, int64_t group, void *slot) {
 
 static void run_split(const void *state, int64_t task, void *slot) {
     job j = start_job(state, slot);
-    int64_t of_keys = key_tasks(j.p), each = of_keys + query_tasks(j.p), index = task % each;
+    int64_t of_keys = key_tasks(j.p), each = max64(of_keys + query_tasks(j.p), 1),
+            index = task % each;
     j.block = query_block_of(j.launch, task / each, (range){0});
     if (index < of_keys) {
         run_part(&j, (part){{0, j.p->group_rows}, {index * KEYS, KEYS}, .for_keys = true});
@@ -339,7 +341,6 @@ static void run_mask(const void *state, int64_t task, void *slot) {
         pairs[axis] = pairs_behind(j.p, axis, first[axis], mask_block[axis]);
     }
     clear(j.s.dmask, ROWS * KEYS);
-    j.block.converter = SIMD_PICK(convert_kernels, j.launch->machine);
     for (int64_t batch = 0; batch < pairs[0].count; batch++)
         for (int64_t head = 0; head < pairs[1].count; head++)
             add_to_mask(&j, pairs[0].first + batch, pairs[1].first + head, pairs[2], pairs[3]);
