@@ -39,9 +39,9 @@ SIMD_INLINE lanes_at vector_of(block b, int c) {
 
 SIMD_INLINE void store_block(block b, void *dx, int64_t step, vf sum[CHAINS], bool accumulate,
                              bool stream) {
-    EACH_VECTOR (c, b)
-        if (accumulate)
-            sum[c] = vf_add(sum[c], load_lanes(vector_of(b, c), dx, step));
+    EACH_VECTOR(c, b)
+    if (accumulate)
+        sum[c] = vf_add(sum[c], load_lanes(vector_of(b, c), dx, step));
     if (b.vectors == CHAINS)
         store_step_as(b.at.dtype, dx, b.at.i, sum, stream);
     else

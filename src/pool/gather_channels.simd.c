@@ -16,8 +16,8 @@ SIMD_INLINE bool try_winners(bool may_be_nan, const window *w, block b, float *c
     const band *under = &w->band;
     leader best[CHAINS];
     vf zeros[2] = {vf_zero(), vf_zero()}; /* sums of x * 0 */
-    EACH_VECTOR (c, b)
-        best[c] = (leader){vf_set(-INFINITY), codes_of(under->code)};
+    EACH_VECTOR(c, b)
+    best[c] = (leader){vf_set(-INFINITY), codes_of(under->code)};
     for (int64_t layer = 0; layer < under->layers; layer++)
         for (int64_t row = 0; row < under->rows; row++) {
             const char *x = under->first + layer * under->layer_bytes + row * under->row_bytes;
@@ -28,14 +28,14 @@ SIMD_INLINE bool try_winners(bool may_be_nan, const window *w, block b, float *c
                     prefetch_as(b.at.dtype, float_at(b.at.dtype, x, b.at.i),
                                 AHEAD_BYTES + w->tap_bytes, STEP);
             for (int64_t tap = 0; tap < w->taps; tap++, code += w->tap_codes)
-                EACH_VECTOR (c, b) {
+                EACH_VECTOR(c, b) {
                     vf value = load_lanes(vector_of(b, c), x + tap * w->tap_bytes, w->channel_step);
                     challenge(may_be_nan, &best[c], value, codes_of(code));
                     zeros[c % 2] = vf_fma(value, vf_zero(), zeros[c % 2]);
                 }
         }
-    EACH_VECTOR (c, b)
-        vf_store(codes + b.at.i + c * LANES, (vf)best[c].code);
+    EACH_VECTOR(c, b)
+    vf_store(codes + b.at.i + c * LANES, (vf)best[c].code);
     return may_be_nan || !isnan(vf_sum(vf_add(zeros[0], zeros[1])));
 }
 
@@ -83,11 +83,11 @@ typedef struct pixel {
 
 SIMD_INLINE void gather_block(bool is_max, const pixel *p, block b) {
     vf sum[CHAINS];
-    EACH_VECTOR (c, b)
-        sum[c] = vf_zero();
+    EACH_VECTOR(c, b)
+    sum[c] = vf_zero();
     for (int64_t row = 0; row < p->row.count; row++)
         for (int64_t i = p->first; i < p->end; i += p->skip)
-            EACH_VECTOR (c, b) {
+            EACH_VECTOR(c, b) {
                 const window_row *w = p->row.over[row];
                 vf dy = load_lanes(vector_of(b, c), (const char *)w->dy + i * p->window_bytes,
                                    p->dy_step);

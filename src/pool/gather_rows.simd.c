@@ -182,14 +182,14 @@ typedef struct row_job {
 SIMD_INLINE void gather_block(bool is_max, const row_job *job, block b) {
     vf sum[CHAINS];
     vcodes own[CHAINS];
-    EACH_VECTOR (c, b) {
+    EACH_VECTOR(c, b) {
         sum[c] = vf_zero();
         own[c] = lane_codes() * job->pixel_codes +
                  (job->row.code + (uint32_t)(b.at.i + c * LANES) * job->pixel_codes);
     }
     for (int64_t row = 0; row < job->row.count; row++)
         for (int64_t k = 0; k < (is_max ? job->most : 1); k++)
-            EACH_VECTOR (c, b) {
+            EACH_VECTOR(c, b) {
                 const float *dy =
                     job->row.over[row]->entry + 2 * k * job->pitch + b.at.i + c * LANES;
                 sum[c] = vf_add(sum[c],
