@@ -11,6 +11,7 @@ option(OPS_TESTS "Build the tests" OFF)
 option(OPS_FUZZ "Link the tests' fuzzing targets to libFuzzer; needs Clang" OFF)
 option(OPS_WERROR "Treat warnings as errors" OFF)
 option(OPS_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, to test them on AVX2" OFF)
+set(OPS_OPTIMIZED_ISA "" CACHE STRING "Build sooner, with slow kernels for the other instruction sets")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The type of build" FORCE)
