@@ -88,8 +88,9 @@ def test_every_operator_is_held_to_more_than_bf16():
         status=1,
     )
     caught = {row["case"].split()[0] for row in found if row["verdict"] == "fail"}
-    assert caught >= {row["case"].split()[0] for row in found} - {"fill"}
-    assert len(caught) >= 17
+    without_f32_arithmetic = {"fill", "quantize"}
+    assert caught >= {row["case"].split()[0] for row in found} - without_f32_arithmetic
+    assert len(caught) >= 18
 
 
 def test_a_failure_is_shrunk_to_a_command_that_repeats_it():
@@ -177,7 +178,7 @@ def test_libops_passes_random_cases_of_every_operator():
     passed = [
         row for row in rows("--random", 400, "--seed", 2, status=0) if row["verdict"] == "pass"
     ]
-    assert len({row["case"].split()[0] for row in passed}) == 18
+    assert len({row["case"].split()[0] for row in passed}) == 20
 
 
 def test_a_seed_fixes_the_cases():

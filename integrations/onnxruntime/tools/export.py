@@ -92,10 +92,10 @@ class UNet(nn.Module):
             self.up = nn.Sequential(layer(2 * width, width, relu), layer(width, width, relu))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.down(x)
+        y: Tensor = self.down(x)
         if self.below:
-            x = self.up(torch.cat([x, self.below(x)], 1))
-        return x
+            y = self.up(torch.cat([y, self.below(y)], 1))
+        return y
 
 
 def silu_layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Module:
@@ -118,8 +118,8 @@ class SplitStage(nn.Module):
         parts = list(self.enter(x).chunk(2, 1))
         for block in self.blocks:
             parts.append(parts[-1] + block(parts[-1]))
-        x = self.leave(torch.cat(parts, 1))
-        return x
+        y: Tensor = self.leave(torch.cat(parts, 1))
+        return y
 
 
 class Yolo(nn.Module):
@@ -159,7 +159,8 @@ class Yolo(nn.Module):
         middle = self.fall[0](torch.cat([self.shrink[0](fine), middle], 1))
         coarse = self.fall[1](torch.cat([self.shrink[1](middle), coarse], 1))
         maps = zip(self.heads, (fine, middle, coarse), strict=True)
-        boxes, classes = torch.cat([head(t).flatten(2) for head, t in maps], 2).split([64, 80], 1)
+        outputs = torch.cat([head(t).flatten(2) for head, t in maps], 2)
+        boxes, classes = torch.split(outputs, [64, 80], 1)
         distances = (boxes.unflatten(1, (4, 16)).softmax(2) * torch.arange(16.0)[:, None]).sum(2)
         return torch.cat([distances, classes.sigmoid()], 1)
 
