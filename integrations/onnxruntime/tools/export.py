@@ -161,7 +161,9 @@ class Yolo(nn.Module):
         maps = zip(self.heads, (fine, middle, coarse), strict=True)
         outputs = torch.cat([head(t).flatten(2) for head, t in maps], 2)
         boxes, classes = torch.split(outputs, [64, 80], 1)
-        distances = (boxes.unflatten(1, (4, 16)).softmax(2) * torch.arange(16.0)[:, None]).sum(2)
+        distances = (
+            torch.unflatten(boxes, 1, (4, 16)).softmax(2) * torch.arange(16.0)[:, None]
+        ).sum(2)
         return torch.cat([distances, classes.sigmoid()], 1)
 
 
