@@ -85,12 +85,12 @@ def test_every_operator_is_held_to_more_than_bf16():
         "random",
         "--shrink",
         0,
+        "dequantize shape=64 dtype=s8",  # few random ones have an f32 result
         status=1,
     )
     caught = {row["case"].split()[0] for row in found if row["verdict"] == "fail"}
-    without_f32_arithmetic = {"fill", "quantize"}
-    assert caught >= {row["case"].split()[0] for row in found} - without_f32_arithmetic
-    assert len(caught) >= 18
+    assert caught >= {row["case"].split()[0] for row in found} - {"fill"}
+    assert len(caught) >= 19
 
 
 def test_a_failure_is_shrunk_to_a_command_that_repeats_it():
