@@ -30,7 +30,7 @@ def claiming_session(path):
     try:
         return open_session(path, options)
     except Exception as error:
-        assert "libops" not in str(error), path
+        assert "libops" not in str(error).replace(str(path), ""), path
         return None
 
 
