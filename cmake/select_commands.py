@@ -9,7 +9,11 @@ def main(build: Path, selected: Path) -> None:
     commands = json.loads((build / "compile_commands.json").read_text())
     # A kernel's first command is for the portable instruction set.
     first = {command["file"]: command for command in reversed(commands)}
-    kept = {file: command for file, command in first.items() if not file.endswith(".cu")}
+    kept = {
+        file: command
+        for file, command in first.items()
+        if not file.endswith(".cu") and build.resolve() not in Path(file).parents  # not generated
+    }
     selected.mkdir(parents=True, exist_ok=True)
     (selected / "compile_commands.json").write_text(json.dumps(list(kept.values())))
     print("\n".join(kept))

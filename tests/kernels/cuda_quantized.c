@@ -91,8 +91,8 @@ GPU_TEST(int8_depthwise_is_right) {
     static const char *const layers[] = {
         "c=8 k=8 groups=8 in=9x11 kernel=3 pad=1",
         "c=152 k=152 groups=152 in=8x9 kernel=3 stride=2 pad=1 w_zero_point=1",
-        "c=24 k=24 groups=24 in=9x6 kernel=5 dilation=2 pad=4 residual=1 residual_scale=1 "
-        "residual_zero_point=1",
+        ("c=24 k=24 groups=24 in=9x6 kernel=5 dilation=2 pad=4 residual=1 residual_scale=1 "
+         "residual_zero_point=1"),
         "c=16 k=16 groups=16 in=3x4x5 kernel=3 pad=1 bias.dtype=f32 act=hard_swish",
         "c=16 k=16 groups=16 in=7 kernel=3 transposed=1",
         "c=5 k=10 groups=5 in=7x6 kernel=3 pad=1",
@@ -106,8 +106,8 @@ GPU_TEST(int8_depthwise_is_right) {
 GPU_TEST(fp8_gemm_is_right) {
     static const char *const products[] = {
         "m=272 n=272 k=272 tb=1 a_scale=1 scale=1 scale.shape=() output=bf16",
-        "m=200 n=136 k=16 tb=1 a_scale=row scale=1 bias=1 bias.dtype=bf16 output=bf16 "
-        "act=gelu_tanh",
+        ("m=200 n=136 k=16 tb=1 a_scale=row scale=1 bias=1 bias.dtype=bf16 output=bf16 "
+         "act=gelu_tanh"),
         "m=70 n=80 k=1104 tb=1 a_scale=1 scale=1 y_scale=1 output=e4m3",
         "m=19 n=67 k=141 batch=2 a_scale=row scale=1 y_scale=1 output=e4m3 packed=1",
         "m=67 n=69 k=71 ta=1 a_scale=1 scale=1 beta=1 residual=1",

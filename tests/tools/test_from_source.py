@@ -17,6 +17,11 @@ print(libops.__version__, libops.conv1d(x[None], x[None, None, 1:3]).tolist())
 """
 
 
+@pytest.fixture(autouse=True)
+def compact_kernels(monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-DOPS_COMPACT_KERNELS")
+
+
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")

@@ -57,6 +57,6 @@ gpu_product as_wgmma_runs(const gpu_product *p);
 void route_operands(const gpu_product *p, wgmma_plan *plan);
 
 void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgmma_plan *plan);
-void propose_wgmma(const machine *m, const gpu_product *p, tilings *to);
+void propose_wgmma(const machine *m, const gpu_product *given, tilings *to);
 
 #endif
