@@ -19,7 +19,6 @@ static ops_status check_layer(chain *c, int index, const ops_conv_args *args) {
     const plan *p;
     TRY(read_call_of(&conv_op, args, layer));
     TRY(find_plan(c->context, layer, &p));
-    c->launches[index] = (launch){0};
     if (!p->nothing_to_do)
         TRY(bind_operands(layer, p, &c->launches[index]));
     if (index > 0 && !same_tensor(layer_of(c, index)->x, layer_of(c, index - 1)->y))
@@ -79,8 +78,7 @@ static bool allows_strips(const chain *c) {
 
 ops_status ops_conv_chain(ops_context *context, const ops_conv_args *const *layers, int count) {
     REQUIRE(context);
-    chain c;
-    c.context = context, c.count = count;
+    chain c = {.context = context, .count = count};
     TRY(report(context, blame("conv_chain", check_chain(&c, layers))));
     if (allows_strips(&c) && run_in_strips(&c))
         return OPS_OK;
