@@ -173,7 +173,7 @@ static int run_rounds(arena *a, gbench_state *state, contender *all, case_result
                       double *peaks) {
     const ops_case *call = all->work->live.call;
     ops_dtype dtype = ops_case_operand(call, 0)->tensor->dtype;
-    bool tf32 = ((const ops_args *)ops_case_args(call))->math == OPS_MATH_TF32;
+    ops_math math = ((const ops_args *)ops_case_args(call))->math;
     int round = 0;
     for (; gbench_next(state); round++) {
         int order[MAX_CONTENDERS] = {0};
@@ -184,7 +184,7 @@ static int run_rounds(arena *a, gbench_state *state, contender *all, case_result
                 !timer_turn(&all[i].timer, &all[i].seconds[round]))
                 conclude(&all[i], &result->contenders[i], OUTCOME_WRONG);
         }
-        if (result->flops == 0 || ops_measure_peak(a->context, dtype, tf32, &peaks[round]))
+        if (result->flops == 0 || ops_measure_peak(a->context, dtype, math, &peaks[round]))
             peaks[round] = 0;
         gbench_set_time(state, all[0].seconds[round]);
     }

@@ -16,7 +16,7 @@ static bool start_session(plugin *p, const ops_context *context) {
 }
 
 bool plugin_open(plugin *p, const char *name, const ops_context *context) {
-    *p = (plugin){.backend.size = sizeof p->backend};
+    *p = (plugin){.backend = ops_backend_defaults()};
     char base[OPS_MESSAGE_SIZE];
     int length = (int)strcspn(name, ":");
     if (snprintf(p->name, sizeof p->name, "%s", name) >= (int)sizeof p->name)

@@ -73,10 +73,8 @@ static const ops_tensor *add_preprocessing(engine *e, const ops_tensor *image) {
     static const float mean[] = {0.485F, 0.456F, 0.406F}, deviation[] = {0.229F, 0.224F, 0.225F};
     int64_t side = image->shape[2] < image->shape[3] ? image->shape[2] : image->shape[3];
     ops_tensor square = *image;
-    for (int axis = 2; axis < 4; axis++) {
-        square.data = (char *)square.data + (image->shape[axis] - side) / 2 * image->strides[axis];
-        square.shape[axis] = side;
-    }
+    for (int axis = 2; axis < 4; axis++)
+        square = ops_tensor_slice(square, axis, (image->shape[axis] - side) / 2, side);
     ops_preprocess_args step = ops_preprocess_defaults();
     step.x = &square, step.y = add_tensor(e, ops_tensor_nhwc(OPS_F32, NULL, 1, SIDE, SIDE, 3));
     memcpy(step.mean, mean, sizeof mean);

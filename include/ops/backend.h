@@ -58,11 +58,18 @@ typedef struct ops_backend {
     void (*release)(ops_backend_session *session, ops_backend_plan *plan);
 } ops_backend;
 
+static inline ops_backend ops_backend_defaults(void) {
+    static ops_backend zeros;
+    ops_backend backend = zeros;
+    backend.size = sizeof backend;
+    return backend;
+}
+
 /* Defined by the plugin, not by libops. */
 OPS_API const ops_backend *ops_backend_entry(void);
 
 /* Loads the plugin at a path, or the one that is installed under a name, and copies its table.
- * Set backend->size first. The message of a failure is ops_last_error(NULL). */
+ * The message of a failure is ops_last_error(NULL). */
 OPS_API ops_status ops_backend_load(const char *name, ops_backend *backend);
 
 #endif

@@ -40,13 +40,8 @@ typedef enum ops_kind {
     OPS_KIND_ATTENTION_BACKWARD = 30
 } ops_kind;
 
-typedef enum ops_math {
-    OPS_MATH_DEFAULT = 0, /* may use Winograd convolution and the library's own exp, tanh and erf */
-    OPS_MATH_STRICT = 1,  /* plain sums of products, and functions from SLEEF or CUDA's libm */
-    OPS_MATH_TF32 = 2     /* as default, and a GPU may round f32 factors to 11 significant bits */
-} ops_math;
-
-/* Every argument struct starts with these members. */
+/* Every argument struct starts with these members. Structs with a `size` grow only at their end,
+ * and the members that an older caller's struct lacks take their defaults. */
 typedef struct ops_args {
     uint32_t size;
     ops_kind kind;
@@ -88,8 +83,7 @@ static inline ops_choice ops_choice_defaults(void) {
     return choice;
 }
 
-/* Checks a call and tells how it would run. Data pointers may be null, and then count as aligned.
- */
+/* Checks a call and tells how it would run. Null data pointers count as aligned. */
 OPS_API ops_status ops_query(ops_context *context, const void *args, ops_choice *choice);
 
 /* Calls `visit` for every configuration that could run a call, with a null `refusal`, and for

@@ -34,11 +34,11 @@ typedef struct ops_operand {
     double low, high;   /* the range that valid, typical values lie in */
 } ops_operand;
 
-/* Parses and checks a line. One that holds only blanks or a comment gives OPS_OK and a null case.
- */
+/* Parses and checks a line. A blank one or a comment gives OPS_OK and a null case. */
 OPS_API ops_status ops_case_parse(const char *line, ops_case **result);
 
-/* Checks a call and copies it with its descriptors, data pointers included. */
+/* Checks a call and copies it with its descriptors, data pointers included, so that an engine can
+ * keep it and run it later. */
 OPS_API ops_status ops_case_from_args(const void *args, ops_case **result);
 
 OPS_API ops_status ops_case_copy(const ops_case *original, ops_case **result);

@@ -15,6 +15,12 @@ typedef enum ops_device {
     OPS_DEVICE_REFERENCE = 2 /* plain double-precision loops over host memory, for any type */
 } ops_device;
 
+typedef enum ops_math {
+    OPS_MATH_DEFAULT = 0, /* may use Winograd convolution and the library's own exp, tanh and erf */
+    OPS_MATH_STRICT = 1,  /* plain sums of products, and functions from SLEEF or CUDA's libm */
+    OPS_MATH_TF32 = 2     /* as default, and a GPU may round f32 factors to 11 significant bits */
+} ops_math;
+
 /* The caller's thread pool. It calls work(state, worker) once for each worker in [0, workers), on
  * any threads, in any order or one after another, and returns when all have returned. A worker
  * uses up to 96 KiB of stack. */
@@ -119,6 +125,7 @@ OPS_API ops_status ops_synchronize(ops_context *context);
 
 /* Measures, for about a millisecond, the floating-point operations per second that the context's
  * threads or GPU reach in multiply-adds of `dtype` that touch no memory. */
-OPS_API ops_status ops_measure_peak(ops_context *context, ops_dtype dtype, int tf32, double *flops);
+OPS_API ops_status ops_measure_peak(ops_context *context, ops_dtype dtype, ops_math math,
+                                    double *flops);
 
 #endif

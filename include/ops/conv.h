@@ -25,8 +25,6 @@
 #include <ops/call.h>
 #include <ops/epilogue.h>
 
-#define OPS_MAX_SPATIAL 3
-
 typedef struct ops_conv_args {
     uint32_t size;
     ops_kind kind;

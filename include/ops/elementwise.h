@@ -32,8 +32,7 @@ static inline ops_copy_args ops_copy_defaults(void) {
 
 OPS_API ops_status ops_copy(ops_context *context, const ops_copy_args *args);
 
-/* y = value, in any type. For a value that f32 does not hold, broadcast a scalar with ops_copy().
- */
+/* y = value, in any type. For a value that f32 lacks, broadcast a scalar with ops_copy(). */
 typedef struct ops_fill_args {
     uint32_t size;
     ops_kind kind;

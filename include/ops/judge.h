@@ -15,8 +15,8 @@ typedef struct ops_judge_options {
      * as well. That catches lower precision in sums too long for the bounds to show it. */
     int32_t random_data;
     int32_t reserved; /* 0 */
-    ops_context
-        *context; /* a CPU context whose threads share the work; null: this thread does it */
+    /* A CPU context whose threads share the work. Null: this thread does it all. */
+    ops_context *context;
 } ops_judge_options;
 
 static inline ops_judge_options ops_judge_defaults(void) {

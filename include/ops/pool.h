@@ -22,7 +22,7 @@
 #ifndef OPS_POOL_H
 #define OPS_POOL_H
 
-#include <ops/conv.h>
+#include <ops/call.h>
 
 typedef enum ops_pool_mode { OPS_POOL_MAX = 0, OPS_POOL_AVERAGE = 1 } ops_pool_mode;
 
@@ -46,7 +46,7 @@ typedef struct ops_pool_args {
     /* One entry for each spatial axis of x, in order; the rest are ignored, as are all of them and
      * ceil_mode if adaptive. */
     int64_t kernel[OPS_MAX_SPATIAL];
-    int64_t stride[OPS_MAX_SPATIAL];
+    int64_t stride[OPS_MAX_SPATIAL];   /* 1 by default, whatever the kernel */
     int64_t dilation[OPS_MAX_SPATIAL]; /* 1 is dense */
     int64_t pad_before[OPS_MAX_SPATIAL];
     int64_t pad_after[OPS_MAX_SPATIAL];

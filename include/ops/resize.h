@@ -24,8 +24,7 @@ typedef enum ops_coordinates {
     OPS_COORDINATES_HALF_PIXEL_SYMMETRIC = 5 /* half-pixel + (in - out / s) / 2 */
 } ops_coordinates;
 
-/* How the nearest mode makes a place whole. PyTorch's "nearest-exact" is half-pixel with HALF_UP.
- */
+/* How the nearest mode rounds a place. PyTorch's "nearest-exact" is half-pixel with HALF_UP. */
 typedef enum ops_rounding {
     OPS_ROUNDING_FLOOR = 0,
     OPS_ROUNDING_CEIL = 1,
@@ -45,7 +44,7 @@ typedef struct ops_resize_args {
     ops_resize_mode mode;
     ops_coordinates coordinates;
     ops_rounding rounding;
-    float scale[3]; /* for each spatial axis; 0 stands for exactly out / in */
+    float scale[OPS_MAX_SPATIAL]; /* for each spatial axis; 0 stands for exactly out / in */
 } ops_resize_args;
 
 static inline ops_resize_args ops_resize_defaults(void) {

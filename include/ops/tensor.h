@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #define OPS_MAX_RANK 8
+#define OPS_MAX_SPATIAL 3 /* the axes of an image, after N and C */
 
 typedef enum ops_dtype {
     OPS_F32 = 1,
@@ -62,6 +63,10 @@ OPS_API ops_tensor ops_tensor_nchw(ops_dtype dtype, const void *data, int64_t n,
 
 /* The same memory with its last two axes exchanged. */
 OPS_API ops_tensor ops_tensor_transposed(ops_tensor tensor);
+
+/* `count` positions of one axis, from `first` on: a crop, or one part of a concatenation. If they
+ * lie outside the tensor, or start within a byte, the result has rank -1, which calls refuse. */
+OPS_API ops_tensor ops_tensor_slice(ops_tensor tensor, int axis, int64_t first, int64_t count);
 
 OPS_API int64_t ops_tensor_elements(const ops_tensor *tensor);
 

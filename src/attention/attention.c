@@ -1,6 +1,7 @@
 /* Attention's public entry and description. */
 #include "attention/attention.h"
 
+#include "core/arguments.h"
 #include "core/run.h"
 
 #include <inttypes.h>

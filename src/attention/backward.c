@@ -1,6 +1,7 @@
 /* Backward attention's public entry and description. */
 #include "attention/backward.h"
 
+#include "core/arguments.h"
 #include "core/run.h"
 
 #define INPUT(member, ...) OPERAND(ops_attention_backward_args, member, OPS_ROLE_INPUT, __VA_ARGS__)

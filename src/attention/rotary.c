@@ -1,6 +1,7 @@
 /* The rotary embedding's public entry and description. */
 #include "attention/rotary.h"
 
+#include "core/arguments.h"
 #include "core/run.h"
 
 #include <inttypes.h>

@@ -94,7 +94,7 @@ ops_status open_delegate(ops_context *context, const char *name, delegate **resu
     TRY(allocate(&context->options.allocator, sizeof(delegate), &memory));
     delegate *self = memset(memory, 0, sizeof *self);
     self->context = context;
-    self->backend.size = sizeof self->backend;
+    self->backend = ops_backend_defaults();
     ops_status status = start_session(self, name, from_environment);
     if (status == OPS_OK && self->session.size)
         *result = self;

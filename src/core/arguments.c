@@ -6,6 +6,16 @@ ops_status check_flag(const char *name, int32_t value) {
     return (unsigned)value > 1 ? INVALID("%s (%d) must be 0 or 1", name, value) : OPS_OK;
 }
 
+ops_status check_choice(const char *name, int value, int last) {
+    if (value < 0 || value > last)
+        return INVALID("%s (%d) must be from 0 to %d", name, value, last);
+    return OPS_OK;
+}
+
+ops_status check_reserved(int32_t value) {
+    return value ? INVALID("reserved (%d) must be 0", value) : OPS_OK;
+}
+
 ops_status check_axis_value(const char *name, int axis, int64_t value, int64_t low, int64_t high) {
     if (value < low || value > high)
         return INVALID("%s[%d] (%" PRId64 ") must be from %" PRId64 " to %" PRId64, name, axis,
@@ -32,16 +42,4 @@ bool needs_nhwc(const ops_tensor *tensor) {
     ops_tensor nhwc = ops_tensor_channels_last(tensor->dtype, NULL, tensor->rank, tensor->shape);
     ops_tensor nchw = ops_tensor_dense(tensor->dtype, NULL, tensor->rank, tensor->shape);
     return same_layout(tensor, &nhwc) && !same_layout(tensor, &nchw);
-}
-
-ops_status check_floats_are_f32(const void *args) {
-    call c;
-    TRY(read_call(args, &c));
-    for (int i = 0; i < c.op->operand_count; i++) {
-        const ops_tensor *tensor = operand_of(&c, i);
-        if (tensor && is_float(tensor->dtype) && tensor->dtype != OPS_F32)
-            return UNSUPPORTED("the type of %s (%s) must be f32 on the CPU", c.op->operands[i].name,
-                               dtype_names[tensor->dtype]);
-    }
-    return OPS_OK;
 }

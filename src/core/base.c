@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Sized structs hold pointers and have no padding, so any other size would cut a member. */
+enum { SIZE_UNIT = sizeof(void *) };
+
 static _Thread_local char message[OPS_MESSAGE_SIZE];
 
 void set_error(const char *format, ...) {
@@ -25,9 +28,9 @@ ops_status blame(const char *subject, ops_status status) {
     return status;
 }
 
-ops_status read_sized(const char *name, const void *given, size_t oldest, void *full, size_t size) {
+ops_status read_sized(const char *name, const void *given, size_t least, void *full, size_t size) {
     uint32_t given_size = *(const uint32_t *)given;
-    if (given_size < oldest)
+    if (given_size < least || given_size % SIZE_UNIT)
         return INVALID("%s has size %u; start from its defaults() helper", name, given_size);
     if (given_size > size)
         return UNSUPPORTED("%s has size %u, from newer headers than this library's (%zu)", name,
@@ -39,8 +42,8 @@ ops_status read_sized(const char *name, const void *given, size_t oldest, void *
 
 ops_status write_sized(const char *name, void *given, const void *full, size_t size) {
     uint32_t given_size = given ? *(const uint32_t *)given : 0;
-    if (given_size <= sizeof given_size)
-        return INVALID("%s is null or has no size; start from its defaults() helper", name);
+    if (given_size == 0 || given_size % SIZE_UNIT)
+        return INVALID("%s is null or has no valid size; start from its defaults() helper", name);
     memcpy(given, full, given_size < size ? given_size : size);
     *(uint32_t *)given = given_size;
     return OPS_OK;

@@ -28,9 +28,9 @@ const char *error_message(void);
 /* If `status` is a failure, puts "subject: " before the message. Returns `status`. */
 ops_status blame(const char *subject, ops_status status);
 
-/* Copies a caller's sized struct over `full`, which holds the defaults. `oldest` is the size that
- * the struct had when it was first released. */
-ops_status read_sized(const char *name, const void *given, size_t oldest, void *full, size_t size);
+/* Copies a caller's sized struct over `full`, which holds the defaults. The caller's may be
+ * shorter, down to `least` bytes. */
+ops_status read_sized(const char *name, const void *given, size_t least, void *full, size_t size);
 
 /* Copies `full` to a caller's sized struct, as far as that reaches. */
 ops_status write_sized(const char *name, void *given, const void *full, size_t size);

@@ -66,7 +66,7 @@ static ops_status find_device(ops_device kind, const device **found) {
 static ops_status read_options(const ops_context_options *given, ops_context_options *options) {
     *options = ops_context_defaults();
     if (given)
-        TRY(read_sized("options", given, sizeof *options, options, sizeof *options));
+        TRY(read_sized("options", given, sizeof given->size, options, sizeof *options));
     if (options->threads < 0 || options->threads > OPS_MAX_THREADS)
         return INVALID("threads (%d) must be from 0 to %d", options->threads, OPS_MAX_THREADS);
     if (!options->allocator.allocate != !options->allocator.release ||

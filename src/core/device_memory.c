@@ -40,10 +40,10 @@ ops_status ops_synchronize(ops_context *context) {
     return leave(context, "synchronize", d->synchronize ? d->synchronize(context) : OPS_OK);
 }
 
-ops_status ops_measure_peak(ops_context *context, ops_dtype dtype, int tf32, double *flops) {
+ops_status ops_measure_peak(ops_context *context, ops_dtype dtype, ops_math math, double *flops) {
     if (!flops)
         return report(context, INVALID("measure_peak: flops is null"));
     TRY(enter(context));
     return leave(context, "measure_peak",
-                 context->device->measure_peak(context, dtype, tf32 != 0, flops));
+                 context->device->measure_peak(context, dtype, math == OPS_MATH_TF32, flops));
 }

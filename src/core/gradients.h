@@ -5,8 +5,8 @@
 #include "core/arguments.h"
 
 static inline ops_status check_accumulate(int32_t accumulate, int32_t reserved) {
-    return reserved ? INVALID("reserved (%d) must be 0", reserved)
-                    : check_flag("accumulate", accumulate);
+    TRY(check_reserved(reserved));
+    return check_flag("accumulate", accumulate);
 }
 
 /* For refine_operand(): an output that is accumulated into is read too. */

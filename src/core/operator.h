@@ -27,7 +27,6 @@ typedef struct op_def {
 
     /* The argument struct has no padding, since its bytes are a cache key. */
     size_t args_bytes;
-    size_t oldest_args_bytes; /* its size in the first release; 0 if it has not grown */
     void (*defaults)(void *args);
     const operand_def *operands;
     int operand_count;

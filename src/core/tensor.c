@@ -1,16 +1,21 @@
 #include "core/tensor.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+static bool has_valid_rank(const ops_tensor *tensor) {
+    return tensor->rank >= 0 && tensor->rank <= OPS_MAX_RANK;
+}
 
 /* Lays the axes out from the innermost to the outermost. A bad rank or an overflow
  * gives a descriptor that check_tensor() refuses. */
 static ops_tensor lay_out(ops_dtype dtype, const void *data, int rank, const int64_t *shape,
                           bool channels_last) {
     ops_tensor tensor = {.data = (void *)data, .dtype = dtype, .rank = rank};
-    if (rank < 0 || rank > OPS_MAX_RANK)
+    if (!has_valid_rank(&tensor))
         return tensor;
     uint64_t stride = 1;
     for (int i = 0; i < rank; i++) {
@@ -62,7 +67,26 @@ ops_tensor ops_tensor_transposed(ops_tensor tensor) {
     return result;
 }
 
+ops_tensor ops_tensor_slice(ops_tensor tensor, int axis, int64_t first, int64_t count) {
+    ops_tensor refused = {.dtype = tensor.dtype, .rank = -1};
+    if (!has_valid_rank(&tensor) || axis < -tensor.rank || axis >= tensor.rank)
+        return refused;
+    axis += axis < 0 ? tensor.rank : 0;
+    int64_t offset, bits;
+    if (first < 0 || count < 0 || first > tensor.shape[axis] ||
+        count > tensor.shape[axis] - first ||
+        __builtin_mul_overflow(count ? first : 0, tensor.strides[axis], &offset) ||
+        __builtin_mul_overflow(offset, ops_dtype_bits(tensor.dtype), &bits) || bits % CHAR_BIT)
+        return refused;
+    if (tensor.data)
+        tensor.data = (char *)tensor.data + bits / CHAR_BIT;
+    tensor.shape[axis] = count;
+    return tensor;
+}
+
 int64_t ops_tensor_elements(const ops_tensor *tensor) {
+    if (!has_valid_rank(tensor))
+        return 0;
     uint64_t elements = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
         elements *= (uint64_t)tensor->shape[axis];
@@ -100,7 +124,7 @@ sizes_buffer sizes_text(int count, const int64_t *sizes) {
 ops_status check_tensor(const char *name, const ops_tensor *tensor) {
     if (!ops_dtype_size(tensor->dtype))
         return INVALID("%s has an unknown type (%d)", name, (int)tensor->dtype);
-    if (tensor->rank < 0 || tensor->rank > OPS_MAX_RANK)
+    if (!has_valid_rank(tensor))
         return INVALID("%s's rank (%d) must be from 0 to %d", name, tensor->rank, OPS_MAX_RANK);
     double elements = 1, span = 1;
     for (int axis = 0; axis < tensor->rank; axis++) {

@@ -142,8 +142,7 @@ static ops_status analyze(const void *untyped, void *problem) {
     p->saturates = args.saturate;
     p->group_size = max64(args.group_size, 1);
     TRY(check_flag("saturate", args.saturate));
-    if (args.reserved)
-        return INVALID("reserved (%d) must be 0", args.reserved);
+    TRY(check_reserved(args.reserved));
     if (args.group_size < 0)
         return INVALID("group_size (%d) must not be negative", args.group_size);
     TRY(check_choice_of_scales(&args));

@@ -136,7 +136,7 @@ static ops_status check_bits(const char *name, int bits) {
 static ops_status read_options(const ops_judge_options *given, ops_judge_options *options) {
     *options = ops_judge_defaults();
     if (given)
-        TRY(read_sized("options", given, sizeof *options, options, sizeof *options));
+        TRY(read_sized("options", given, sizeof given->size, options, sizeof *options));
     if (options->context && options->context->machine.device == OPS_DEVICE_CUDA)
         return INVALID("context is a GPU's, but judging needs a CPU's or none");
     TRY(check_bits("function_bits", options->numerics.function_bits));

@@ -1,6 +1,7 @@
 /* The reductions' public entry and description. */
 #include "tensor/reduce.h"
 
+#include "core/arguments.h"
 #include "core/run.h"
 
 #include <inttypes.h>

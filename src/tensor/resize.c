@@ -1,6 +1,7 @@
 /* The public entries and descriptions of resize and preprocess. */
 #include "tensor/resize.h"
 
+#include "core/arguments.h"
 #include "core/run.h"
 
 static ops_status check_args(const ops_resize_args *args) {

@@ -20,13 +20,3 @@ ops_status check_same_type(const char *name, const ops_tensor *tensor, const cha
                            model_name, dtype_names[model->dtype]);
     return OPS_OK;
 }
-
-ops_status check_choice(const char *name, int value, int last) {
-    if (value < 0 || value > last)
-        return INVALID("%s (%d) must be from 0 to %d", name, value, last);
-    return OPS_OK;
-}
-
-ops_status check_reserved(int32_t value) {
-    return value ? INVALID("reserved (%d) must be 0", value) : OPS_OK;
-}

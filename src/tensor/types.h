@@ -11,10 +11,6 @@ ops_status check_index_type(const char *name, const ops_tensor *tensor);
 ops_status check_same_type(const char *name, const ops_tensor *tensor, const char *model_name,
                            const ops_tensor *model);
 
-/* Checks an enum or a flag whose values are 0 to `last`. */
-ops_status check_choice(const char *name, int value, int last);
-ops_status check_reserved(int32_t value);
-
 /* For functions that CPU and CUDA kernels share. */
 #ifdef __CUDACC__
 #define ANY_DEVICE static inline __host__ __device__

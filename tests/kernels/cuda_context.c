@@ -39,11 +39,11 @@ GPU_TEST(a_failed_allocation_leaves_the_context_usable) {
 
 GPU_TEST(the_peak_is_measured_for_each_float_type) {
     double f32, tf32, f16;
-    MUST(succeeded(context, ops_measure_peak(context, OPS_F32, 0, &f32)) &&
-         succeeded(context, ops_measure_peak(context, OPS_F32, 1, &tf32)) &&
-         succeeded(context, ops_measure_peak(context, OPS_F16, 0, &f16)));
+    MUST(succeeded(context, ops_measure_peak(context, OPS_F32, OPS_MATH_DEFAULT, &f32)) &&
+         succeeded(context, ops_measure_peak(context, OPS_F32, OPS_MATH_TF32, &tf32)) &&
+         succeeded(context, ops_measure_peak(context, OPS_F16, OPS_MATH_DEFAULT, &f16)));
     assert_true(f32 > 0 && tf32 > 0 && f16 > 0);
-    assert_int_equal(ops_measure_peak(context, OPS_BOOL, 0, &f32), OPS_UNSUPPORTED);
+    assert_int_equal(ops_measure_peak(context, OPS_BOOL, OPS_MATH_DEFAULT, &f32), OPS_UNSUPPORTED);
 }
 
 /* Kernels start before the one ahead of them has ended, and must still see all that it wrote. */
