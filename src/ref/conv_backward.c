@@ -3,7 +3,7 @@
 #include "ref/epilogue.h"
 
 /* The Winograd class is that of the forward call, with the roles of the outputs and the taps
- * exchanged. See docs/training.md. */
+ * exchanged. See docs/operators/training.md. */
 #define WINOGRAD_WORST_GAIN 4.9    /* of one axis, for each element of dy, at most... */
 #define WINOGRAD_MEAN_GAIN 3.3     /* ...and over the taps */
 #define WINOGRAD_DEVIATIONS 2.6    /* six standard deviations of a rounding, in roundoffs */

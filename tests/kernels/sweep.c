@@ -55,7 +55,7 @@ typedef struct function {
 /* The cast drops the `const` of the result, which Clang takes for part of the type. */
 #define SLEEF(name) ((double (*)(double))Sleef_##name##_u10)
 
-/* The table of docs/activation.md. */
+/* The table of docs/operators/activation.md. */
 static const function functions[] = {
     {"sigmoid", OPS_ACT_SIGMOID, sigmoid, 6, 0, FLUSHED},
     {"tanh", OPS_ACT_TANH, SLEEF(tanh), 6, 0, FLT_TRUE_MIN},

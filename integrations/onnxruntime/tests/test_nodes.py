@@ -11,7 +11,7 @@ import pytest
 from sessions import open_session, session_options
 
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
-MANUAL = Path(__file__).parents[3] / "docs/onnxruntime.md"
+MANUAL = Path(__file__).parents[3] / "docs/engines/onnxruntime.md"
 
 # Their expected outputs wrap around, where the specification says that they saturate.
 WRAPPING = [f"test_qlinearmatmul_{rank}D_int8_float{bits}" for rank in (2, 3) for bits in (16, 32)]
