@@ -95,13 +95,14 @@ static ops_status check_packed_weights(const ops_context *context, const call *c
 }
 
 void measure_operands(const call *c, plan *p) {
-    p->occupied = p->written = 0;
+    p->present = p->occupied = p->written = 0;
     for (int i = 0; i < c->op->operand_count; i++) {
         const ops_tensor *tensor = operand_of(c, i);
         bool callers = tensor && !(c->packed && is_packable(c->op, i));
         p->extent[i].before = 0;
         p->extent[i].bytes = callers ? ops_tensor_bytes(tensor, &p->extent[i].before) : 0;
         unsigned bit = p->extent[i].bytes ? 1U << i : 0;
+        p->present |= tensor ? 1U << i : 0;
         p->occupied |= bit;
         p->written |= c->op->operands[i].role != OPS_ROLE_INPUT ? bit : 0;
     }

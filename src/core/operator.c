@@ -22,9 +22,12 @@ ops_status read_call_of(const op_def *op, const void *args, call *c) {
         return INVALID("%s: args is null or not from its defaults() helper", op->name);
     c->op = op;
     assert(op->args_bytes <= MAX_ARGS_BYTES && op->problem_bytes <= MAX_PROBLEM_BYTES);
-    if (((const ops_args *)args)->size != op->args_bytes)
+    if (((const ops_args *)args)->size == op->args_bytes) {
+        memcpy(&c->args, args, op->args_bytes);
+    } else {
         op->defaults(&c->args);
-    TRY(blame(op->name, read_sized("args", args, sizeof(ops_args), &c->args, op->args_bytes)));
+        TRY(blame(op->name, read_sized("args", args, sizeof(ops_args), &c->args, op->args_bytes)));
+    }
     c->packed = op->packed_offset ? *packed_slot(op, &c->args) : NULL;
     return c->packed ? blame(op->name, adopt_packed(c, c->packed)) : OPS_OK;
 }

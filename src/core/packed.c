@@ -7,9 +7,7 @@ ops_status adopt_packed(call *c, const ops_packed *packed) {
     const op_def *op = c->op;
     if (packed->op != op)
         return INVALID("packed holds the weights of a %s", packed->op->name);
-    for (int i = 0; i < op->operand_count; i++) {
-        if (!is_packable(op, i))
-            continue;
+    EACH_IN_MASK(i, packed->stands_for) {
         const ops_tensor **given = operand_slot(op, &c->args, i), *stored = &packed->stored[i];
         const char *name = op->operands[i].name;
         if (*given && !stored->dtype)
@@ -84,6 +82,8 @@ ops_status pack_for_plan(ops_context *context, const call *c, const plan *p, ops
         .allocator = context->options.allocator,
         .device_allocator = context->options.device_allocator,
     };
+    for (int i = 0; i < op->operand_count; i++)
+        packed->stands_for |= (unsigned)is_packable(op, i) << i;
     ops_status status = enter_device(context);
     if (status == OPS_OK) {
         status = store_weights(context, c, p, packed);

@@ -8,6 +8,7 @@ struct ops_packed {
     /* By operand, the weights and those that go with them; the others are zeroed. Each has the
      * original's shape and strides, and as its data the layout's memory, or else a plain copy. */
     ops_tensor stored[OPS_MAX_OPERANDS];
+    unsigned stands_for; /* a bit for each packable operand, stored or not */
     weight_format format;
     uint64_t arrangement; /* the operator's weight_arrangement() */
     machine machine;

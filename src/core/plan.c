@@ -4,11 +4,15 @@
 #include "core/overlap.h"
 
 launch launch_of(ops_context *context, const plan *p) {
-    return (launch){.context = context,
-                    .machine = &context->machine,
-                    .problem = &p->problem,
-                    .config = &p->config,
-                    .stream = context->options.stream};
+    /* Member by member: GCC clears a whole launch with a string instruction, which takes 10 ns. */
+    launch l;
+    l.context = context, l.machine = &context->machine, l.stream = context->options.stream;
+    l.problem = &p->problem, l.config = &p->config;
+    l.shared = l.slots = NULL, l.call = NULL;
+#pragma GCC unroll 16
+    for (int i = 0; i < OPS_MAX_OPERANDS; i++)
+        l.data[i] = NULL;
+    return l;
 }
 
 static bool is_misaligned(const ops_tensor *tensor) {
@@ -34,10 +38,8 @@ static bool extents_meet(const call *c, const plan *p, int a, int b) {
 }
 
 static ops_status check_overlap(const call *c, const plan *p) {
-    for (unsigned outputs = p->written; outputs; outputs &= outputs - 1) {
-        int output = __builtin_ctz(outputs);
-        for (unsigned others = p->occupied & ~(1U << output); others; others &= others - 1) {
-            int other = __builtin_ctz(others);
+    EACH_IN_MASK(output, p->written) {
+        EACH_IN_MASK(other, p->occupied & ~(1U << output)) {
             if (extents_meet(c, p, output, other) && !is_in_place(c, other, output) &&
                 tensors_overlap(operand_of(c, output), operand_of(c, other)))
                 return INVALID("%s is an output, so it must not overlap %s",
@@ -79,10 +81,8 @@ static ops_status run_with_workspace(const call *c, const plan *p, launch *l) {
 ops_status bind_operands(const call *c, const plan *p, launch *l) {
     l->call = c;
     const op_def *op = c->op;
-    for (int i = 0, count = op->operand_count; i < count; i++) {
+    EACH_IN_MASK(i, p->present) {
         const ops_tensor *tensor = *operand_slot(op, &c->args, i);
-        if (!tensor)
-            continue;
         l->data[place_of(op, i)] = tensor->data;
         if (!tensor->data || is_misaligned(tensor))
             TRY(check_data_pointer(c, i));

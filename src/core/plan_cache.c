@@ -41,49 +41,60 @@ static void add_pair(checksum *sum, pair words) {
     sum->weighted += sum->plain;
 }
 
-static uint64_t mix(checksum sum) {
+static uint64_t mix(checksum sum, uint64_t more) {
     const uint64_t golden = 0x9e3779b97f4a7c15;
     uint64_t all = ((sum.plain[0] * golden + sum.plain[1]) * golden + sum.weighted[0]) * golden +
-                   sum.weighted[1];
+                   sum.weighted[1] + more * golden;
     return (all ^ all >> 32) * golden >> 32;
+}
+
+/* Each gives what it adds to the sum of the key's words. */
+static uint64_t copy_words(uint64_t *restrict to, const uint64_t *restrict from, size_t count) {
+    uint64_t sum = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++)
+        sum += to[i] = from[i];
+    return sum;
+}
+
+static uint64_t replace_word(uint64_t *word, uint64_t value) {
+    uint64_t old = *word;
+    *word = value;
+    return value - old;
 }
 
 /* The argument struct with each tensor pointer replaced by the tensor's type, rank and alignment,
  * then all sizes and strides. */
 static void make_key(const ops_context *context, const call *c, key *k) {
     const op_def *op = c->op;
-    const size_t args_words = op->args_bytes / 8;
-    uint64_t *words = k->words, *end = words + args_words;
+    const machine here = {.device = context->machine.device}; /* safe from the stores below */
+    uint64_t *words = k->words, *end = words + op->args_bytes / 8;
+    uint64_t args_sum = copy_words(words, c->args.words, op->args_bytes / 8);
     checksum sum = {0};
-    memcpy(words, &c->args, op->args_bytes);
     for (const operand_def *def = op->operands, *last = def + op->operand_count; def < last;
          def++) {
-        uint64_t *word = &words[def->offset / 8];
         const ops_tensor *t = *(const ops_tensor *const *)((const char *)&c->args + def->offset);
         if (!t)
             continue;
         /* The rank is not checked yet. A bad one never gets into the cache. */
-        unsigned rank = (unsigned)t->rank <= OPS_MAX_RANK ? (unsigned)t->rank : 0;
-        *word = (uint64_t)(uint32_t)t->dtype << 32 | (uint64_t)(rank == (unsigned)t->rank) << 16 |
-                rank << 8 | alignment_class(&context->machine, t->data);
-        for (unsigned axis = 0; axis < rank; axis++, end += 2)
+        uint64_t rank = (uint64_t)min64((uint32_t)t->rank, OPS_MAX_RANK + 1);
+        args_sum +=
+            replace_word(&words[def->offset / 8], (uint64_t)(uint32_t)t->dtype << 32 | rank << 8 |
+                                                      alignment_class(&here, t->data));
+        for (uint64_t axis = 0; axis < rank && rank <= OPS_MAX_RANK; axis++, end += 2)
             add_pair(&sum,
                      *(pair *)end = (pair){(uint64_t)t->shape[axis], (uint64_t)t->strides[axis]});
     }
     if (c->packed) {
         const machine *m = &c->packed->machine;
-        words[op->packed_offset / 8] = (uint64_t)c->packed->format.variant + 1;
+        args_sum +=
+            replace_word(&words[op->packed_offset / 8], (uint64_t)c->packed->format.variant + 1);
         *end++ = (uintptr_t)c->packed->format.layout;
         *end++ = c->packed->arrangement;
         *end++ = (uint64_t)m->device_index << 32 | m->device << 24 | m->capability << 8 | m->isa;
     }
-#pragma GCC unroll 4
-    for (size_t i = 0; i + 1 < args_words; i += 2)
-        add_pair(&sum, (pair){words[i], words[i + 1]});
-    if (args_words % 2)
-        add_pair(&sum, (pair){words[args_words - 1]});
     k->count = (size_t)(end - words);
-    k->hash = mix(sum);
+    k->hash = mix(sum, args_sum);
 }
 
 static ops_status make_entry(ops_context *context, const call *c, const key *k, entry **made) {
