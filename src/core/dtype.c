@@ -1,5 +1,7 @@
 #include "core/dtype.h"
 
+#include "core/decode.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -45,7 +47,7 @@ double round_to_dtype(ops_dtype dtype, double value) {
     if (dtype == OPS_F64 || value == 0 || !isfinite(value))
         return value;
     int last_bit = (int)max64(ilogb(value), facts->min_exponent) - facts->significant_bits + 1;
-    double rounded = ldexp(nearbyint(ldexp(value, -last_bit)), last_bit);
+    double rounded = nearbyint(value * power_of_two(-last_bit)) * power_of_two(last_bit);
     return fabs(rounded) > facts->highest ? copysign(INFINITY, value) : rounded;
 }
 
@@ -53,20 +55,6 @@ static uint32_t bits_of(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
-}
-
-static float float_of(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static double decode_f16(uint16_t bits) {
-    uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float magnitude = exponent == 0    ? (float)fraction * 0x1p-24F
-                      : exponent == 31 ? (fraction ? NAN : INFINITY)
-                                       : float_of((exponent + 112) << 23 | fraction << 13);
-    return bits >> 15 ? -magnitude : magnitude;
 }
 
 /* `value` is already an f16 number. */
@@ -83,7 +71,7 @@ static double decode_e4m3(uint8_t bits) {
     uint32_t exponent = bits >> 3 & 15, fraction = bits & 7;
     float magnitude = exponent == 0           ? (float)fraction * 0x1p-9F
                       : (bits & 0x7f) == 0x7f ? NAN
-                                              : float_of((exponent + 120) << 23 | fraction << 20);
+                                              : decode_f32((exponent + 120) << 23 | fraction << 20);
     return bits >> 7 ? -magnitude : magnitude;
 }
 
@@ -112,7 +100,7 @@ double ops_element_get(ops_dtype dtype, const void *data, int64_t index) {
     switch (dtype) {
     case OPS_F32: return ((const float *)data)[index];
     case OPS_F16: return decode_f16(((const uint16_t *)data)[index]);
-    case OPS_BF16: return float_of((uint32_t)((const uint16_t *)data)[index] << 16);
+    case OPS_BF16: return decode_bf16(((const uint16_t *)data)[index]);
     case OPS_F64: return ((const double *)data)[index];
     case OPS_S8: return ((const int8_t *)data)[index];
     case OPS_U8: return ((const uint8_t *)data)[index];

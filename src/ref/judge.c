@@ -26,8 +26,8 @@ static double last_place(ops_dtype dtype, double magnitude) {
     const dtype_facts *facts = &dtypes[dtype];
     if (!is_float(dtype))
         return 1;
-    int exponent = ilogb(fmin(fmax(magnitude, ldexp(1, facts->min_exponent)), facts->highest));
-    return ldexp(1, exponent + 1 - facts->significant_bits);
+    int exponent = ilogb(fmin(fmax(magnitude, power_of_two(facts->min_exponent)), facts->highest));
+    return power_of_two(exponent) * power_of_two(1 - facts->significant_bits);
 }
 
 /* The most that rounding a number of this size to `dtype` can move it. */
