@@ -19,6 +19,7 @@
 enum {
     API_VERSION = 23, /* the first with plugins; later releases still serve it */
     ALIGNMENT = 64,   /* of tensors: a cache line */
+    HUGE_PAGE = 2 << 20,
 };
 
 extern const OrtApi *ort;

@@ -1,5 +1,6 @@
 #include "graph.h"
 
+#include <malloc.h>
 #include <search.h>
 #include <stdlib.h>
 
@@ -56,20 +57,35 @@ value *new_constant(graph *g, const value *like) {
     return v;
 }
 
-void own_constants(graph *g) {
-    for (value *v = g->values; v; v = v->next)
-        if (v->data && !v->owns_data) {
-            v->data = memcpy(allocate(byte_count(v)), v->data, byte_count(v));
-            v->owns_data = true;
-        }
+/* A sequence holds a counted reference to each of its tensors. So the weights are not copied, and
+ * each is freed as soon as it has been packed. A file of weights may have them at any offset. */
+void keep_constant(value *v, const OrtValue *contents) {
+    if ((uintptr_t)v->data % ops_dtype_size(v->dtype) == 0) {
+        ORT(CreateValue, &contents, 1, ONNX_TYPE_SEQUENCE, &v->keeper);
+        return;
+    }
+    v->data = memcpy(allocate(byte_count(v)), v->data, byte_count(v));
+    v->owns_data = true;
+}
+
+static void free_data(value *v) {
+    if (v->owns_data)
+        free(v->data);
+    if (v->keeper)
+        ort->ReleaseValue(v->keeper);
+    v->data = v->keeper = NULL;
 }
 
 void release_constant(value *v) {
     if (--v->readers > 0)
         return;
-    if (v->owns_data)
-        free(v->data);
-    v->data = NULL;
+    free_data(v);
+#ifdef __GLIBC__
+    /* The hole that it leaves in the heap is too small for the next packed weights, which start on
+     * a huge page. */
+    if (byte_count(v) >= HUGE_PAGE)
+        malloc_trim(0);
+#endif
 }
 
 void mark_early_values(graph *g) {
@@ -98,8 +114,7 @@ void free_graph(graph *g) {
             *n->packed = NULL;
         }
     for (value *v = g->values; v; v = v->next)
-        if (v->owns_data)
-            free(v->data);
+        free_data(v);
     tdestroy(g->names, leave_to_pool);
     pool_drain(&g->memory);
 }

@@ -30,7 +30,8 @@ typedef struct value {
 
     bool is_constant, owns_data;
     void *data;
-    int readers; /* the imported nodes that need `data`, not having packed it */
+    OrtValue *keeper; /* keeps ONNX Runtime from freeing `data`, if that is its own */
+    int readers;      /* the imported nodes that need `data`, not having packed it */
     struct value *next;
 } value;
 
@@ -113,8 +114,8 @@ value *find_value(const graph *g, const char *name);
 /* An uninitialized constant with the type and shape of `like`. */
 value *new_constant(graph *g, const value *like);
 
-/* Copies the constants that still have readers. */
-void own_constants(graph *g);
+/* Makes a constant's data, which lies in `contents`, outlast ONNX Runtime's graph. */
+void keep_constant(value *v, const OrtValue *contents);
 
 /* One reader less needs a constant's data. */
 void release_constant(value *v);

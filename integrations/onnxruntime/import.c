@@ -92,6 +92,7 @@ static value *import_value(graph *g, const OrtValueInfo *from) {
         const OrtValue *contents;
         ORT(ValueInfo_GetInitializerValue, from, &contents);
         describe(v, import_tensor(contents));
+        keep_constant(v, contents);
     }
     return v;
 }

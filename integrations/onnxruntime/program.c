@@ -151,7 +151,6 @@ static void compile(void *state) {
     import_boundary(g, c->fused);
     mark_early_values(g);
     fuse(g);
-    own_constants(g);
 }
 
 OrtStatus *compile_program(session *s, const OrtGraph *group, const OrtNode *fused,

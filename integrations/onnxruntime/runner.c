@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
-
 typedef struct team {
     void (*work)(void *state, int worker);
     void *state;
