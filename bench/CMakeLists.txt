@@ -16,5 +16,6 @@ get_property(peer_rpath GLOBAL PROPERTY OPS_PEER_RPATH)
 set_target_properties(ops-bench PROPERTIES
   BUILD_RPATH "${peer_rpath}" INSTALL_RPATH "$ORIGIN/${OPS_LIB_FROM_BIN};${peer_rpath}")
 install(TARGETS ops-bench)
-install(PROGRAMS plot.py DESTINATION ${CMAKE_INSTALL_DATADIR}/ops)
+install(PROGRAMS plot.py summarize.py DESTINATION ${CMAKE_INSTALL_DATADIR}/ops)
+install(FILES results.py DESTINATION ${CMAKE_INSTALL_DATADIR}/ops)
 install(DIRECTORY cases DESTINATION ${CMAKE_INSTALL_DATADIR}/ops)

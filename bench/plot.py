@@ -2,86 +2,19 @@
 """Draws the results of `ops-bench --format jsonl` as a speed-up chart and a roofline."""
 
 import argparse
-import json
 import math
 import statistics
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from results import InputError, Result, Suite, read_suite
 
-LONGEST_LABEL = 80
 ROW_INCHES = 0.19
 FASTER, SLOWER, GUIDE = "#2a78b5", "#d95f02", "#444444"
-
-
-class InputError(Exception):
-    """A file that holds no usable results."""
-
-
-@dataclass(frozen=True)
-class Result:
-    label: str
-    count: float
-    microseconds: float
-    ratios: dict[str, float]  # each rival's time over libops'
-    flops: float
-    bytes: float
-    peak_gflops: float
-    copy_gbps: float
-
-    @property
-    def speedup(self) -> float:
-        return min(self.ratios.values())
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    results: list[Result]
-
-
-def label_of(record: dict[str, Any]) -> str:
-    label = "".join(c if c.isprintable() else " " for c in record.get("name") or record["case"])
-    return label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…"
-
-
-def result_of(record: dict[str, Any]) -> Result:
-    own = float(record["us"]["ops"])
-    # Ratios taken round by round are steadier than the ratio of two medians.
-    ratios = {name: us / own for name, us in record["us"].items() if name != "ops"}
-    ratios.update(record.get("ratio", {}))
-    if not ratios and "untuned" in record.get("companion_ratio", {}):
-        ratios["untuned"] = record["companion_ratio"]["untuned"]
-    if not all(0 < value < math.inf for value in (own, *ratios.values())):
-        raise ValueError("a time or a ratio is not positive")
-    measures = (float(record.get(k) or 0) for k in ("flops", "bytes", "peak_gflops", "copy_gbps"))
-    return Result(label_of(record), float(record.get("count", 1)), own, ratios, *measures)
-
-
-def read_suite(path: Path) -> Suite:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: cannot read it as UTF-8 text: {error}") from error
-    results = []
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-            if record["verified"]:
-                results.append(result_of(record))
-            else:
-                print(f"{path}:{number}: left out, since it was not timed", file=sys.stderr)
-        except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
-            raise InputError(f"{path}:{number}: not a result of ops-bench: {error!r}") from error
-    return Suite(path.stem, results)
 
 
 def plain_ticks(axis: mpl.axis.Axis, unit: str, base: float, subs: tuple[float, ...]) -> None:
@@ -93,11 +26,8 @@ def plain_ticks(axis: mpl.axis.Axis, unit: str, base: float, subs: tuple[float, 
 def summary_of(suite: Suite) -> str:
     rivals = sorted({name.split(":")[0] for r in suite.results for name in r.ratios})
     against = rivals[0] if len(rivals) == 1 else "the fastest of " + ", ".join(rivals)
-    mean = statistics.geometric_mean(r.speedup for r in suite.results)
-    summary = f"{suite.name} against {against}: geometric mean {mean:.2f}×"
-    own = sum(r.count * r.microseconds for r in suite.results)
-    theirs = sum(r.count * r.microseconds * r.speedup for r in suite.results)
-    return f"{summary}, weighted total {theirs / own:.2f}×" if own else summary
+    summary = f"{suite.name} against {against}: geometric mean {suite.mean:.2f}×"
+    return f"{summary}, weighted total {suite.total:.2f}×" if suite.total else summary
 
 
 def draw_bars(axes: Axes, suite: Suite) -> None:
@@ -115,8 +45,7 @@ def draw_bars(axes: Axes, suite: Suite) -> None:
 
 
 def speedup_chart(suites: list[Suite]) -> Figure | None:
-    raced = [Suite(s.name, [r for r in s.results if r.ratios]) for s in suites]
-    raced = [suite for suite in raced if suite.results]
+    raced = [suite.raced for suite in suites if suite.raced.results]
     if not raced:
         return None
     heights = [ROW_INCHES * len(suite.results) for suite in raced]

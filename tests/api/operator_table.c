@@ -37,6 +37,10 @@ static bool check_row(void *state, const char *line, const char *place) {
     char example[COLUMN_SIZE], cpu[COLUMN_SIZE], cuda[COLUMN_SIZE];
     if (sscanf(line, "|%*[^|]| `%255[^`]` |%255[^|]|%255[^|]|", example, cpu, cuda) != 3)
         return true;
+    ops_case_destroy(parse_case("%s", example));
+    char *own_type = strstr(example, " dtype=");
+    if (own_type)
+        *own_type = '\0';
     check_column(found, context, example, cpu);
 #ifdef OPS_CUDA
     ops_context *gpu = open_planner(&h100, SIZE_MAX);

@@ -1,4 +1,4 @@
-"""The script that draws results."""
+"""The scripts that draw and summarize results."""
 
 import json
 import subprocess
@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from run_bench import ROOT, bench
 
 
-def plot(folder, *arguments, status=0):
-    command = [sys.executable, ROOT / "bench" / "plot.py", *arguments]
+def plot(folder, *arguments, status=0, script="plot.py"):
+    command = [sys.executable, ROOT / "bench" / script, *arguments]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert result.returncode == status, result.stderr
     return result
@@ -50,3 +50,16 @@ def test_a_bad_line_is_placed(tmp_path):
     (tmp_path / "cut.jsonl").write_text(record("a", 1, 1, b=2) + '\n{"case": "ge')
     assert "cut.jsonl:2: not a result" in plot(tmp_path, "cut.jsonl", status=2).stderr
     assert not (tmp_path / "speedup.svg").exists()
+
+
+def test_the_summary_has_a_row_for_each_suite_or_for_each_loss(tmp_path):
+    lines = [record("fast", 1, 10, a=80), record("a|<b>", 3, 10, a=5), record("alone", 1, 10)]
+    (tmp_path / "net.jsonl").write_text("\n".join(lines))
+    (tmp_path / "unraced.jsonl").write_text(lines[2])
+    table = plot(tmp_path, "net.jsonl", "unraced.jsonl", script="summarize.py").stdout.splitlines()
+    assert table[2:] == [
+        "| net | 2 of 3 | 2.38 | 2.00 | 0.50 | 8.00 |",
+        "| unraced | 0 of 1 |  |  |  |  |",
+    ]
+    losses = plot(tmp_path, "net.jsonl", "--under=0.9", script="summarize.py").stdout.splitlines()
+    assert losses[2:] == [r"| 0.50 | net | a\|\<b> |"]
