@@ -6,6 +6,7 @@
 #ifndef OPS_REF_REFERENCE_H
 #define OPS_REF_REFERENCE_H
 
+#include "core/decode.h"
 #include "core/operator.h"
 
 /* An exact value, and how far from it an implementation may be before it rounds to the output's
@@ -38,8 +39,13 @@ typedef struct reference {
 #define F32_ROUNDOFF 0x1p-24
 
 static inline double ref_load(const ops_tensor *tensor, int64_t offset) {
-    return tensor->dtype == OPS_F32 ? ((const float *)tensor->data)[offset]
-                                    : ops_element_get(tensor->dtype, tensor->data, offset);
+    if (tensor->dtype == OPS_F32)
+        return ((const float *)tensor->data)[offset];
+    if (tensor->dtype == OPS_F16)
+        return decode_f16(((const uint16_t *)tensor->data)[offset]);
+    if (tensor->dtype == OPS_BF16)
+        return decode_bf16(((const uint16_t *)tensor->data)[offset]);
+    return ops_element_get(tensor->dtype, tensor->data, offset);
 }
 
 /* The offset of the element of `tensor` that broadcasts to `index` in a tensor of rank `rank`. */
