@@ -20,6 +20,11 @@ def sources():
     return "\n".join(path.read_text(errors="replace") for path in code)
 
 
+@pytest.fixture(scope="module")
+def words(sources):
+    return {*re.findall(r"\w+", sources, re.A), *re.findall(r"\b\w+\.\w+", sources, re.A)}
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -50,14 +55,14 @@ def test_pages_that_the_sources_cite_exist(sources):
 
 
 @each_page
-def test_names_exist(page, sources):
+def test_names_exist(page, words):
     text = page.read_text()
     names = set(re.findall(r"\b(?:ops|OPS)_\w*[a-zA-Z0-9]\b", text))
     solvers = re.findall(r"`((?:gemm|conv|pool|act|softmax|norm|attention)\w*\.\w+)[`:]", text)
     names |= {name for name in solvers if not re.search(r"\.(c|h|cu|cuh|txt|md|py)$", name)}
-    assert [name for name in names if not re.search(rf"\b{re.escape(name)}\b", sources)] == []
-    files = re.findall(r"\b(?:src|tests|bench|examples|integrations)/[\w/.-]+\.\w+", text)
-    assert [name for name in files if not (ROOT / name).exists() and f"/{name}" not in text] == []
+    assert names - words == set()
+    files = re.findall(r"(?<![\w/])(?:src|tests|bench|examples|integrations)/[\w/.-]+\.\w+", text)
+    assert [name for name in files if not (ROOT / name).exists()] == []
 
 
 def test_the_case_lines_parse():
