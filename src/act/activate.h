@@ -5,7 +5,7 @@
 #include "act/activation.h"
 #include "core/isa.h"
 
-/* Contiguous elements, each side f32, f16 or bf16. y may be x. */
+/* Contiguous elements, of f32, f16 or bf16. x is f32 or has the type of y, which may be x. */
 typedef struct act_span {
     const void *x;
     void *y;

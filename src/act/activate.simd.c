@@ -71,33 +71,60 @@ SIMD_INLINE vf apply(ops_activation kind, bool strict, const activation *act, vf
     }
 }
 
-SIMD_INLINE void map(ops_activation kind, bool strict, activation act, act_span s) {
+/* Takes the whole steps, and tells how far they reach. */
+SIMD_INLINE int64_t map_steps(ops_dtype x_type, ops_dtype y_type, pair_form form,
+                              ops_activation kind, const activation *act, act_span s) {
     int64_t i = 0;
-    for (; !strict && i <= s.count - STEP; i += STEP) {
-        vf y[CHAINS];
-        load_step(s.x_type, s.x, i, y);
+    for (vf y[CHAINS]; i <= s.count - STEP; i += STEP) {
+        load_step_as(x_type, form, s.x, i, y);
         UNROLLED_FOR (c, CHAINS)
-            y[c] = apply(kind, false, &act, y[c]);
-        store_step(s.y_type, s.y, i, y, s.stream);
+            y[c] = apply(kind, false, act, y[c]);
+        store_step(y_type, form, s.y, i, y, s.stream);
     }
-    for (; i < s.count; i += LANES)
+    return i;
+}
+
+/* A clamp to limits that are rounded first gives what rounding its results would. */
+SIMD_INLINE float rounded_to_bf16(float limit) {
+    return vf_settle(OPS_BF16, SELECTED, vf_set(limit))[0];
+}
+
+/* `form` is that of the results for a bf16 x. */
+SIMD_INLINE void map(ops_activation kind, pair_form form, bool strict, activation act, act_span s) {
+    if (form == SELECTED && s.x_type == OPS_BF16)
+        act.low = rounded_to_bf16(act.low), act.high = rounded_to_bf16(act.high);
+    int64_t i = strict                ? 0
+                : s.x_type == OPS_F32 ? map_steps(OPS_F32, s.y_type, IN_ORDER, kind, &act, s)
+                : s.x_type == OPS_F16 ? map_steps(OPS_F16, OPS_F16, IN_ORDER, kind, &act, s)
+                                      : map_steps(OPS_BF16, OPS_BF16, form, kind, &act, s);
+    for (; i < s.count; i += LANES) {
+        vf y = apply(kind, strict, &act, load_run(s.x_type, s.x, 1, i, s.count - i));
         store_run(s.y_type, s.y, 1, i, s.count - i,
-                  apply(kind, strict, &act, load_run(s.x_type, s.x, 1, i, s.count - i)));
+                  form == APPROXIMATED ? vf_settle(s.x_type, form, y) : y);
+    }
 }
 
 static void map_any(const activation *act, act_span s) {
 #define EXACT(kind)                                                                                \
     case kind:                                                                                     \
-        map(kind, false, *act, s);                                                                 \
+        map(kind, ANY_ORDER, false, *act, s);                                                      \
         break
 #define APPROXIMATE(kind)                                                                          \
-    case kind: act->strict ? map(kind, true, *act, s) : map(kind, false, *act, s); break
+    case kind:                                                                                     \
+        act->strict ? map(kind, ANY_ORDER, true, *act, s)                                          \
+                    : map(kind, APPROXIMATED, false, *act, s);                                     \
+        break
 
     switch (act->kind) {
-    case OPS_ACT_PRELU: /* with one slope */ EXACT(OPS_ACT_LEAKY_RELU);
     case OPS_ACT_NONE:
     case OPS_ACT_RELU:
-        EXACT(OPS_ACT_CLAMP);
+    case OPS_ACT_CLAMP: map(OPS_ACT_CLAMP, SELECTED, false, *act, s); break;
+    case OPS_ACT_ELU: /* its alpha may be any NaN */
+        act->strict ? map(OPS_ACT_ELU, ANY_ORDER, true, *act, s)
+                    : map(OPS_ACT_ELU, ANY_ORDER, false, *act, s);
+        break;
+    case OPS_ACT_PRELU: /* with one slope */
+        EXACT(OPS_ACT_LEAKY_RELU);
         EXACT(OPS_ACT_HARD_SWISH);
         EXACT(OPS_ACT_HARD_SIGMOID);
         EXACT(OPS_ACT_SQRT);
@@ -106,7 +133,6 @@ static void map_any(const activation *act, act_span s) {
         APPROXIMATE(OPS_ACT_SILU);
         APPROXIMATE(OPS_ACT_GELU);
         APPROXIMATE(OPS_ACT_GELU_TANH);
-        APPROXIMATE(OPS_ACT_ELU);
         APPROXIMATE(OPS_ACT_SOFTPLUS);
         APPROXIMATE(OPS_ACT_MISH);
         APPROXIMATE(OPS_ACT_ERF);
@@ -133,7 +159,14 @@ SIMD_INLINE void leak_lanes(lanes_at at, const void *slopes, const void *x, void
 SIMD_INLINE void prelu_as(ops_dtype dtype, const void *slopes, act_span s, int64_t rows) {
     for (int64_t row = 0; row < rows; row++) {
         void *x = float_at(dtype, s.x, row * s.count), *y = float_at(dtype, s.y, row * s.count);
-        OVER_RUN(at, dtype, true, 0, s.count, leak_lanes(at, slopes, x, y));
+        int64_t i = 0;
+        for (vf value[2], slope[2]; i <= s.count - PAIR; i += PAIR) {
+            load_pair_as(dtype, ANY_ORDER, float_at(dtype, x, i), value);
+            load_pair_as(dtype, ANY_ORDER, float_at(dtype, slopes, i), slope);
+            store_pair_as(dtype, ANY_ORDER, float_at(dtype, y, i), leak(value[0], slope[0]),
+                          leak(value[1], slope[1]));
+        }
+        OVER_RUN(at, dtype, true, i, s.count, leak_lanes(at, slopes, x, y));
     }
 }
 

@@ -132,17 +132,17 @@ SIMD_INLINE int64_t chain_steps(ops_activation kind, activation act, chain_span 
     int64_t i = 0;
     for (; i <= r.count - STEP; i += STEP) {
         vf x[CHAINS], d[CHAINS];
-        load_step(dtype, r.x, i, x);
-        load_step(dtype, r.dy, i, d);
+        load_step(dtype, ANY_ORDER, r.x, i, x);
+        load_step(dtype, ANY_ORDER, r.dy, i, d);
         UNROLLED_FOR (c, CHAINS)
             d[c] = kind == OPS_ACT_NONE ? chain_from_y(&act, x[c], d[c])
                                         : chain_from_x(kind, false, &act, x[c], d[c]);
         if (accumulate) {
-            load_step(dtype, r.dx, i, x);
+            load_step(dtype, ANY_ORDER, r.dx, i, x);
             UNROLLED_FOR (c, CHAINS)
                 d[c] = vf_add(d[c], x[c]);
         }
-        store_step(dtype, r.dx, i, d, stream);
+        store_step(dtype, ANY_ORDER, r.dx, i, d, stream);
     }
     return i;
 }

@@ -80,10 +80,10 @@ SIMD_INLINE void normalize_chunk(ops_dtype dtype, const norm_run *r, const int64
                          float_at(dtype, r->data[NORM_Y], at[NORM_Y] + first), length, buffer);
     int64_t i = 0;
     for (vf value[CHAINS]; i <= length - STEP; i += STEP) {
-        load_step_as(dtype, x, i, value);
+        load_step_as(dtype, IN_ORDER, x, i, value);
         UNROLLED_FOR (c, CHAINS)
             value[c] = look_up(table, value[c], first + i + c * LANES);
-        finish_step(&f, i, value);
+        finish_step(&f, IN_ORDER, i, value);
     }
     for (; i < length; i += LANES)
         finish_vector(&f, i, length - i,

@@ -34,21 +34,23 @@ SIMD_INLINE finish finish_of(const norm_run *r, const void *residual, void *y, i
                     direct && r->stream && can_stream(y) && length % STEP == 0};
 }
 
-SIMD_INLINE void add_step(ops_dtype dtype, const void *terms, int64_t i, vf values[CHAINS]) {
+SIMD_INLINE void add_step(ops_dtype dtype, pair_form form, const void *terms, int64_t i,
+                          vf values[CHAINS]) {
     vf loaded[CHAINS];
-    load_step(dtype, terms, i, loaded);
+    load_step(dtype, form, terms, i, loaded);
     UNROLLED_FOR (c, CHAINS)
         values[c] = vf_add(values[c], loaded[c]);
 }
 
-SIMD_INLINE void finish_step(const finish *f, int64_t i, vf y[CHAINS]) {
+/* Results that go to the buffer must be IN_ORDER. */
+SIMD_INLINE void finish_step(const finish *f, pair_form form, int64_t i, vf y[CHAINS]) {
     if (f->residual)
-        add_step(f->dtype, f->residual, i, y);
+        add_step(f->dtype, form, f->residual, i, y);
     if (f->clamps) {
         UNROLLED_FOR (c, CHAINS)
             y[c] = vf_clamp(y[c], f->low, f->high);
     }
-    store_step(f->to_type, f->to, i, y, f->stream);
+    store_step(f->to_type, form, f->to, i, y, f->stream);
 }
 
 SIMD_INLINE void finish_vector(const finish *f, int64_t i, int64_t count, vf y) {

@@ -64,7 +64,7 @@ SIMD_INLINE sums sum_source(bool centred, source from, int64_t length, vf pivot)
     int64_t i = 0;
     for (int64_t last = is_contiguous(&from) ? length - STEP : -1; i <= last; i += STEP) {
         vf x[CHAINS];
-        load_source_step(&from, i, x);
+        load_source_step(&from, ANY_ORDER, i, x);
         UNROLLED_FOR (c, CHAINS)
             add_value(centred, vf_sub(x[c], pivot), &chain[c]);
     }

@@ -35,10 +35,11 @@ SIMD_INLINE bool is_contiguous(const source *from) {
     return from->step[NORM_X] == 1 && (!from->residual || from->step[NORM_RESIDUAL] == 1);
 }
 
-SIMD_INLINE void load_source_step(const source *from, int64_t i, vf values[CHAINS]) {
-    load_step(from->dtype, from->x, i, values);
+SIMD_INLINE void load_source_step(const source *from, pair_form form, int64_t i,
+                                  vf values[CHAINS]) {
+    load_step(from->dtype, form, from->x, i, values);
     if (from->residual)
-        add_step(from->dtype, from->residual, i, values);
+        add_step(from->dtype, form, from->residual, i, values);
 }
 
 SIMD_INLINE vf load_source(const source *from, int64_t i, int64_t count) {
@@ -55,7 +56,8 @@ typedef struct row_statistics {
     int64_t ahead; /* the bytes from an element of x to one that is worth fetching */
 } row_statistics;
 
-/* A narrow scale or shift as f32. Rows mostly share it, so it is converted only when it changes. */
+/* A scale or shift as f32, with its whole steps in the order that x is loaded in. Rows mostly share
+ * it, so it is converted only when it changes. */
 typedef struct widened {
     const void *from;
     int64_t length;

@@ -22,17 +22,18 @@ SIMD_INLINE vf normalized(sheet_form form, const row *w, vf x, int64_t i, int64_
                   form == FORM_SHIFTED ? vf_load_upto(w->shifts + i, count) : w->shift);
 }
 
-SIMD_INLINE void normalize_dense_row(sheet_form form, const row *w, int64_t length, int64_t ahead) {
+SIMD_INLINE void normalize_dense_row(sheet_form form, pair_form order, const row *w, int64_t length,
+                                     int64_t ahead) {
     const ops_dtype dtype = w->from.dtype;
     int64_t i = 0;
     for (vf value[CHAINS]; i <= length - STEP; i += STEP) {
-        load_source_step(&w->from, i, value);
+        load_source_step(&w->from, order, i, value);
         if (w->sum)
-            store_step(dtype, w->sum, i, value, false);
+            store_step(dtype, order, w->sum, i, value, false);
         UNROLLED_FOR (c, CHAINS)
             value[c] = normalized(form, w, value[c], i + c * LANES, LANES);
         prefetch_as(dtype, float_at(dtype, w->from.x, i), ahead, STEP);
-        finish_step(&w->finish, i, value);
+        finish_step(&w->finish, order, i, value);
     }
     for (; i < length; i += LANES) {
         vf x = load_source(&w->from, i, length - i);
@@ -42,16 +43,29 @@ SIMD_INLINE void normalize_dense_row(sheet_form form, const row *w, int64_t leng
     }
 }
 
+static void widen(widened *to, ops_dtype x_type, ops_dtype dtype, const void *from,
+                  int64_t length) {
+    int64_t i = 0;
+    for (vf value[CHAINS]; i <= length - STEP; i += STEP) {
+        load_step(dtype, x_type == dtype ? ANY_ORDER : IN_ORDER, from, i, value);
+        UNROLLED_FOR (pair, CHAINS / 2)
+            if (x_type != dtype)
+                reorder_pair(x_type, value + 2 * pair);
+        store_step_as(OPS_F32, IN_ORDER, to->values, i, value, false);
+    }
+    for (; i < length; i += LANES)
+        vf_store(to->values + i, load_any(dtype, from, 1, i, length - i));
+    to->from = from, to->length = length;
+}
+
 SIMD_INLINE const float *as_floats(const norm_run *r, const sheet *s, int tensor, int64_t index,
                                    widened *kept) {
     const ops_dtype dtype = r->problem->dtype[tensor];
     const void *from = row_of(r, s, tensor, index);
-    if (dtype == OPS_F32)
+    if (dtype == OPS_F32 && r->dtype != OPS_BF16)
         return from;
     if (kept->from != from || kept->length != s->length)
-        for (int64_t i = 0, length = s->length; i < length; i += LANES)
-            vf_store(kept->values + i, load_run(dtype, from, 1, i, length - i));
-    kept->from = from, kept->length = s->length;
+        widen(kept, r->dtype, dtype, from, s->length);
     return kept->values;
 }
 
@@ -81,9 +95,11 @@ SIMD_INLINE void normalize_as(ops_dtype dtype, sheet_form form, const norm_run *
             w.finish.to_type = dtype, w.finish.clamps = false;
         if (form >= FORM_SCALED && !w.from.residual) { /* the same, with constants for the loop */
             w.from.residual = w.sum = NULL;
-            normalize_dense_row(form, &w, s->length, by->ahead);
+            normalize_dense_row(form, ANY_ORDER, &w, s->length, by->ahead);
+        } else if (form == FORM_UNIFORM && dtype == OPS_BF16 && w.finish.to_type != dtype) {
+            normalize_dense_row(form, IN_ORDER, &w, s->length, by->ahead);
         } else {
-            normalize_dense_row(form, &w, s->length, by->ahead);
+            normalize_dense_row(form, ANY_ORDER, &w, s->length, by->ahead);
         }
         finish_row(r, &w.finish, s->length);
     }

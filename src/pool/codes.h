@@ -43,7 +43,7 @@ SIMD_INLINE void store_block(block b, void *dx, int64_t step, vf sum[CHAINS], bo
     if (accumulate)
         sum[c] = vf_add(sum[c], load_lanes(vector_of(b, c), dx, step));
     if (b.vectors == CHAINS)
-        store_step_as(b.at.dtype, dx, b.at.i, sum, stream);
+        store_step_as(b.at.dtype, IN_ORDER, dx, b.at.i, sum, stream);
     else
         store_lanes(b.at, dx, step, sum[0], stream);
 }

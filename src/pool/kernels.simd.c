@@ -52,7 +52,7 @@ SIMD_INLINE void finish_fold(bool is_max, const fold *f, int64_t i, int vectors,
         if (c < vectors && !is_max)
             value[c] = vf_mul(value[c], vf_set(f->factor));
     if (vectors == CHAINS)
-        store_step(f->to_type, f->to, i, value, f->large);
+        store_step(f->to_type, IN_ORDER, f->to, i, value, f->large);
     else
         vf_store_upto_as(f->to_type, float_at(f->to_type, f->to, i), value[0], lanes);
 }
@@ -332,7 +332,7 @@ SIMD_INLINE float reduce_plane(ops_dtype dtype, bool is_max, const void *x, int6
     while (i <= count - STEP) {
         vf part = identity;
         for (int64_t last = min64(count, i + SUMMED_TAPS * STEP) - STEP; i <= last; i += STEP) {
-            load_step_as(dtype, x, i, v);
+            load_step_as(dtype, ANY_ORDER, x, i, v);
             part = combine(
                 is_max, combine(is_max, combine(is_max, v[0], v[1]), combine(is_max, v[2], v[3])),
                 part);

@@ -1,7 +1,7 @@
 /* The default math mode's elementary functions: inline, and without branches.
  *
- * The polynomials are minimax fits on the stated ranges. docs/activation.md gives the error bounds,
- * and tests/kernels/sweep.c holds them against SLEEF. */
+ * The polynomials are minimax fits on the stated ranges. docs/operators/activation.md gives the
+ * error bounds, and tests/kernels/sweep.c holds them against SLEEF. */
 #ifndef OPS_SIMD_FUNCTIONS_H
 #define OPS_SIMD_FUNCTIONS_H
 

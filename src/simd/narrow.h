@@ -5,6 +5,10 @@
 
 #include "simd/simd.h"
 
+#include <string.h>
+
+typedef uint32_t vwords __attribute__((vector_size(sizeof(vf))));
+
 /* Calls function(type, ...) with a constant type. */
 #define WITH_FLOAT_TYPE(dtype, function, ...)                                                      \
     ((dtype) == OPS_F32   ? function(OPS_F32, __VA_ARGS__)                                         \
@@ -19,10 +23,14 @@ SIMD_INLINE void *float_at(ops_dtype dtype, const void *data, int64_t index) {
     return (char *)data + index * float_bytes(dtype);
 }
 
+/* The high half of each lane becomes the nearest bf16. The low one is left over. */
+SIMD_INLINE vf vf_round_high_halves(vf x) {
+    vwords bits = (vwords)x, is_nan = (vwords)(x != x); /* NOLINT(misc-redundant-expression) */
+    return (vf)((bits + 0x7fff + (bits >> 16 & 1)) | is_nan);
+}
+
 SIMD_INLINE void vf_store_bf16(void *to, vf x) {
-    typedef uint32_t words __attribute__((vector_size(sizeof(vf))));
-    words bits = (words)x, is_nan = (words)(x != x); /* NOLINT(misc-redundant-expression) */
-    vf_store_high_halves(to, (vf)((bits + 0x7fff + (bits >> 16 & 1)) | is_nan));
+    vf_store_high_halves(to, vf_round_high_halves(x));
 }
 
 SIMD_INLINE vf vf_load_as(ops_dtype dtype, const void *from) {
@@ -63,11 +71,44 @@ static __attribute__((noinline, unused)) void scatter_halves(ops_dtype dtype, ui
             to[i * step] = lanes[i];
 }
 
+/* The same for fewer than LANES contiguous ones, in pieces of 4, 2 and 1. A load assembles them in
+ * registers, since it would have to wait for several stores to the stack. */
+static __attribute__((noinline, unused)) vf load_few_halves(ops_dtype dtype, const uint16_t *from,
+                                                            int64_t count) {
+    typedef uint64_t fours __attribute__((vector_size(sizeof(vf) / 2)));
+    fours lanes = {0};
+    UNROLLED_FOR (i, LANES / 4) {
+        const int64_t left = count - 4 * i;
+        uint64_t four = 0;
+        uint32_t two = 0;
+        if (left >= 4)
+            memcpy(&four, from + 4 * i, sizeof four);
+        else if (left >= 2)
+            memcpy(&two, from + 4 * i, sizeof two);
+        if (left == 1 || left == 3)
+            four = (uint64_t)from[count - 1] << 16 * (left - 1);
+        lanes[i] = four | two;
+    }
+    return dtype == OPS_F16 ? vf_load_f16(&lanes) : vf_load_bf16(&lanes);
+}
+
+static __attribute__((noinline, unused)) void store_few_halves(ops_dtype dtype, uint16_t *to, vf x,
+                                                               int64_t count) {
+    uint16_t lanes[LANES];
+    dtype == OPS_F16 ? vf_store_f16(lanes, x) : vf_store_bf16(lanes, x);
+    UNROLLED_FOR (halving, 4) {
+        const int piece = LANES / 2 >> halving;
+        const int64_t first = count & -2 * piece;
+        if (count & piece)
+            memcpy(to + first, lanes + first, (size_t)piece * sizeof *to);
+    }
+}
+
 /* The rest are the functions of simd.h without the `_as`, for any of the types. */
 SIMD_INLINE vf vf_load_upto_as(ops_dtype dtype, const void *from, int64_t count) {
     return count >= LANES     ? vf_load_as(dtype, from)
            : dtype == OPS_F32 ? vf_load_n(from, (int)count)
-                              : gather_halves(dtype, from, 1, count);
+                              : load_few_halves(dtype, from, count);
 }
 
 SIMD_INLINE void vf_store_upto_as(ops_dtype dtype, void *to, vf x, int64_t count) {
@@ -75,8 +116,8 @@ SIMD_INLINE void vf_store_upto_as(ops_dtype dtype, void *to, vf x, int64_t count
         vf_store_as(dtype, to, x);
     else if (dtype == OPS_F32)
         vf_store_n(to, x, (int)count);
-    else
-        scatter_halves(dtype, to, 1, x, count);
+    else if (count > 0)
+        store_few_halves(dtype, to, x, count);
 }
 
 SIMD_INLINE vf vf_set_as(ops_dtype dtype, const void *from) {

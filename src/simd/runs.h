@@ -2,7 +2,7 @@
 #ifndef OPS_SIMD_RUNS_H
 #define OPS_SIMD_RUNS_H
 
-#include "simd/narrow.h"
+#include "simd/pairs.h"
 
 /* A long function is one chain of dependent operations, so loops take several vectors at a time. */
 enum { CHAINS = 4, STEP = CHAINS * LANES };
@@ -43,30 +43,41 @@ SIMD_INLINE void prefetch_as(ops_dtype dtype, const void *near, int64_t ahead, i
     prefetch_floats(near, ahead, dtype == OPS_F32 ? count : count / 2);
 }
 
-SIMD_INLINE void load_step_as(ops_dtype dtype, const void *data, int64_t i, vf x[CHAINS]) {
-    UNROLLED_FOR (c, CHAINS)
-        x[c] = vf_load_as(dtype, float_at(dtype, data, i + c * LANES));
+SIMD_INLINE void load_step_as(ops_dtype dtype, pair_form form, const void *data, int64_t i,
+                              vf x[CHAINS]) {
+    UNROLLED_FOR (pair, CHAINS / 2)
+        load_pair_as(dtype, form, float_at(dtype, data, i + pair * PAIR), x + 2 * pair);
 }
 
-SIMD_INLINE void store_step_as(ops_dtype dtype, void *data, int64_t i, const vf x[CHAINS],
-                               bool stream) {
+SIMD_INLINE void stream_pair_as(ops_dtype dtype, pair_form form, void *to, vf first, vf second) {
+    if (dtype == OPS_BF16)
+        vf_stream(to, pair_as_bf16(form, first, second));
+    else
+        vf_stream_as(dtype, to, first), vf_stream_as(dtype, float_at(dtype, to, LANES), second);
+}
+
+SIMD_INLINE void store_step_as(ops_dtype dtype, pair_form form, void *data, int64_t i,
+                               const vf x[CHAINS], bool stream) {
     if (stream) {
-        UNROLLED_FOR (c, CHAINS)
-            vf_stream_as(dtype, float_at(dtype, data, i + c * LANES), x[c]);
+        UNROLLED_FOR (pair, CHAINS / 2)
+            stream_pair_as(dtype, form, float_at(dtype, data, i + pair * PAIR), x[2 * pair],
+                           x[2 * pair + 1]);
     } else {
-        UNROLLED_FOR (c, CHAINS)
-            vf_store_as(dtype, float_at(dtype, data, i + c * LANES), x[c]);
+        UNROLLED_FOR (pair, CHAINS / 2)
+            store_pair_as(dtype, form, float_at(dtype, data, i + pair * PAIR), x[2 * pair],
+                          x[2 * pair + 1]);
     }
 }
 
 /* STEP elements from `i` on, with one branch on the type: a long loop then needs one instance. */
-SIMD_INLINE void load_step(ops_dtype dtype, const void *data, int64_t i, vf x[CHAINS]) {
-    WITH_FLOAT_TYPE(dtype, load_step_as, data, i, x);
+SIMD_INLINE void load_step(ops_dtype dtype, pair_form form, const void *data, int64_t i,
+                           vf x[CHAINS]) {
+    WITH_FLOAT_TYPE(dtype, load_step_as, form, data, i, x);
 }
 
-SIMD_INLINE void store_step(ops_dtype dtype, void *data, int64_t i, const vf x[CHAINS],
-                            bool stream) {
-    WITH_FLOAT_TYPE(dtype, store_step_as, data, i, x, stream);
+SIMD_INLINE void store_step(ops_dtype dtype, pair_form form, void *data, int64_t i,
+                            const vf x[CHAINS], bool stream) {
+    WITH_FLOAT_TYPE(dtype, store_step_as, form, data, i, x, stream);
 }
 
 /* Up to a vector of elements, from `i` on, of a run whose elements lie `step` apart. */

@@ -34,9 +34,11 @@ SIMD_INLINE vf finish(bool log, vf value, vf largest, vf normalizer) {
 SIMD_INLINE float row_maximum(ops_dtype dtype, const void *x, int64_t length) {
     vf lowest = vf_set(-INFINITY), top[CHAINS] = {lowest, lowest, lowest, lowest};
     int64_t i = 0;
-    for (; i <= length - STEP; i += STEP)
+    for (vf value[CHAINS]; i <= length - STEP; i += STEP) {
+        load_step_as(dtype, ANY_ORDER, x, i, value);
         UNROLLED_FOR (c, CHAINS)
-            top[c] = vf_max(top[c], load_run(dtype, x, 1, i + c * LANES, LANES));
+            top[c] = vf_max(top[c], value[c]);
+    }
     for (; i < length; i += LANES)
         top[0] = vf_max(top[0], load_or(dtype, x, i, length, lowest));
     return vf_max_of(vf_max(vf_max(top[0], top[1]), vf_max(top[2], top[3])));
@@ -45,7 +47,7 @@ SIMD_INLINE float row_maximum(ops_dtype dtype, const void *x, int64_t length) {
 typedef struct row {
     const void *x;
     void *y;
-    float *weights; /* or null */
+    float *weights; /* or null; each whole step of them lies in the order that it was loaded in */
     int64_t length;
     ops_dtype dtype;
     bool strict;
@@ -59,12 +61,12 @@ SIMD_INLINE float row_weights(row r, vf largest, int64_t ahead) {
         vf sum = vf_zero(), w[CHAINS];
         for (int64_t last = min64(r.length, i + SUMMED_VECTORS * STEP) - STEP; i <= last;
              i += STEP) {
-            load_step(r.dtype, r.x, i, w);
+            load_step(r.dtype, ANY_ORDER, r.x, i, w);
             UNROLLED_FOR (c, CHAINS)
                 w[c] = weight_of(w[c], largest, r.strict);
             prefetch_floats(float_at(r.dtype, r.x, i), ahead, STEP);
             if (r.weights)
-                store_step_as(OPS_F32, r.weights, i, w, false);
+                store_step_as(OPS_F32, IN_ORDER, r.weights, i, w, false);
             sum = vf_add(sum, vf_add(vf_add(w[0], w[1]), vf_add(w[2], w[3])));
         }
         total = vf_add(total, sum);
@@ -78,18 +80,23 @@ SIMD_INLINE float row_weights(row r, vf largest, int64_t ahead) {
     return vf_sum(total);
 }
 
+SIMD_INLINE pair_form form_of(bool log, bool strict) {
+    return log || strict ? ANY_ORDER : APPROXIMATED;
+}
+
 SIMD_INLINE vf finished(bool log, const row *r, lanes_at at, vf largest, vf normalizer) {
     vf value = log ? load_lanes(at, r->x, 1) : vf_load_upto(r->weights + at.i, at.count);
-    return finish(log, value, largest, normalizer);
+    return vf_settle(at.dtype, form_of(log, r->strict), finish(log, value, largest, normalizer));
 }
 
 SIMD_INLINE void finish_row(ops_dtype dtype, bool log, row r, vf largest, vf normalizer,
                             bool stream) {
     int64_t i = 0;
     for (vf y[CHAINS]; i <= r.length - STEP; i += STEP) {
+        load_step_as(log ? dtype : OPS_F32, ANY_ORDER, log ? r.x : r.weights, i, y);
         UNROLLED_FOR (c, CHAINS)
-            y[c] = finished(log, &r, whole_vector(dtype, i + c * LANES), largest, normalizer);
-        store_step_as(dtype, r.y, i, y, stream);
+            y[c] = finish(log, y[c], largest, normalizer);
+        store_step_as(dtype, form_of(log, r.strict), r.y, i, y, stream);
     }
     OVER_RUN(at, dtype, true, i, r.length,
              store_lanes(at, r.y, 1, finished(log, &r, at, largest, normalizer), stream));
@@ -98,7 +105,8 @@ SIMD_INLINE void finish_row(ops_dtype dtype, bool log, row r, vf largest, vf nor
 static void weigh_again(row r, vf largest, vf normalizer) {
     for (int64_t i = 0; i < r.length; i += LANES) {
         vf w = weight_of(load_run(r.dtype, r.x, 1, i, r.length - i), largest, r.strict);
-        store_run(r.dtype, r.y, 1, i, r.length - i, vf_mul(w, normalizer));
+        store_run(r.dtype, r.y, 1, i, r.length - i,
+                  vf_settle(r.dtype, form_of(false, r.strict), vf_mul(w, normalizer)));
     }
 }
 

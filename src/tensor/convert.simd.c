@@ -2,7 +2,7 @@
  * without branches, which the compiler vectorizes for each instruction set. */
 #include "tensor/convert.h"
 #include "gemm/copy.h"
-#include "simd/simd.h"
+#include "simd/narrow.h"
 
 #include <string.h>
 
@@ -118,6 +118,47 @@ static void move_row(view to, view from, int64_t count) {
         move_elements(to.data, to.col, from.data, from.col, count, 8);
 }
 
+/* Transposes a square whose side fills a vector with elements of so many bytes. Neighbouring
+ * columns are merged into words, one row of each word at a time, and the words are transposed. */
+SIMD_INLINE void transpose_square(int bytes, char *to, int64_t to_row, const char *from,
+                                  int64_t from_col) {
+    const int per_word = (int)sizeof(uint32_t) / bytes, bits = 8 * bytes;
+    const uint32_t element = UINT32_MAX >> (32 - bits);
+    for (int row = 0; row < per_word; row++) {
+        vf words[LANES];
+        UNROLLED_FOR (j, LANES) {
+            vwords merged = {0};
+            UNROLLED_FOR (part, 4)
+                if (part < per_word) {
+                    vf column = vf_load((const void *)(from + (j * per_word + part) * from_col));
+                    merged |= ((vwords)column >> row * bits & element) << part * bits;
+                }
+            words[j] = (vf)merged;
+        }
+        vf_transpose(words);
+        UNROLLED_FOR (i, LANES)
+            vf_store((void *)(to + (i * per_word + row) * to_row), words[i]);
+    }
+}
+
+/* From contiguous columns to contiguous rows. The last squares overlap their neighbours. */
+SIMD_INLINE void transpose_as(int bytes, view to, view from, int64_t rows, int64_t cols) {
+    const int64_t side = (int64_t)sizeof(vf) / bytes;
+    for (int64_t next_row = 0; next_row < rows; next_row += side)
+        for (int64_t next_col = 0; next_col < cols; next_col += side) {
+            int64_t i = min64(next_row, rows - side), j = min64(next_col, cols - side);
+            transpose_square(bytes, (char *)to.data + (i * to.row + j) * bytes, to.row * bytes,
+                             (const char *)from.data + (j * from.col + i) * bytes,
+                             from.col * bytes);
+        }
+}
+
+static bool transposes_in_squares(view to, view from, int64_t rows, int64_t cols) {
+    int64_t bytes = dtypes[to.dtype].bytes;
+    return to.dtype == from.dtype && bytes <= 2 && to.col == 1 && from.row == 1 && from.col != 1 &&
+           min64(rows, cols) * bytes >= (int64_t)sizeof(vf);
+}
+
 static void convert_row(view to, view from, int64_t count) {
     bool f32_holds_it = from.dtype == OPS_F32 || dtypes[from.dtype].bytes < 4;
     if (to.dtype == from.dtype)
@@ -138,6 +179,9 @@ static void convert(view to, view from, int64_t rows, int64_t cols) {
         convert_row(view_transposed(to), view_transposed(from), rows);
     else if (is_dense(to, rows, cols) && is_dense(from, rows, cols))
         convert_row(to, from, rows * cols);
+    else if (transposes_in_squares(to, from, rows, cols))
+        dtypes[to.dtype].bytes == 1 ? transpose_as(1, to, from, rows, cols)
+                                    : transpose_as(2, to, from, rows, cols);
     else if (copies_between(to.dtype, from.dtype) && rows > 1 && from.col != 0)
         SIMD_NAME(copy_kernels).copy(to, from, rows, cols);
     else

@@ -128,12 +128,13 @@ static bool is_constant_two(view v) {
 }
 
 /* `count` contiguous elements of type `dtype`: the row itself, or a copy in `buffer`. */
-static const void *dense_row(const convert_kernels *converter, view row, ops_dtype dtype,
-                             int64_t count, void *buffer) {
+static view dense_row(const convert_kernels *converter, view row, ops_dtype dtype, int64_t count,
+                      void *buffer) {
     if (row.dtype == dtype && row.col == 1)
-        return row.data;
-    converter->convert((view){buffer, dtype, 0, 1}, row, 1, count);
-    return buffer;
+        return row;
+    view copy = {buffer, dtype, 0, 1};
+    converter->convert(copy, row, 1, count);
+    return copy;
 }
 
 static void binary_tile(const tile *t) {
@@ -142,14 +143,21 @@ static void binary_tile(const tile *t) {
     const ops_dtype *types = t->problem->dtype;
     /* Operands of one type are widened in registers, and a mix goes through f32 rows. */
     bool alike = types[FIRST_INPUT] == types[RESULT] && types[SECOND_INPUT] == types[RESULT];
+    const view *all = t->tensor;
+    if (alike && t->problem->fn != OPS_BINARY_POW && all[FIRST_INPUT].col == 1 &&
+        all[SECOND_INPUT].col == 1 && all[RESULT].col == 1) {
+        kernels->combine(t->problem->fn, all[RESULT], all[FIRST_INPUT], all[SECOND_INPUT], t->rows,
+                         t->cols);
+        return;
+    }
     float staged[ELEMENTWISE_TENSORS][STAGED];
     for (int64_t i = 0; i < t->rows; i++) {
-        view a = view_at(t->tensor[FIRST_INPUT], i, 0), b = view_at(t->tensor[SECOND_INPUT], i, 0);
+        view a = view_at(all[FIRST_INPUT], i, 0), b = view_at(all[SECOND_INPUT], i, 0);
         ops_binary_fn fn = t->problem->fn;
         if (fn == OPS_BINARY_POW && is_constant_two(b))
             fn = OPS_BINARY_MUL, b = a;
         ops_dtype dtype = alike && fn != OPS_BINARY_POW ? types[RESULT] : OPS_F32;
-        const void *first = NULL, *second = NULL;
+        view first = {0}, second = {0};
         for (int64_t j = 0; j < t->cols; j += STAGED) {
             int64_t count = min64(STAGED, t->cols - j);
             /* A broadcast element is spread out once for its row. */
@@ -159,7 +167,7 @@ static void binary_tile(const tile *t) {
                 second = dense_row(converter, view_at(b, 0, j), dtype, count, staged[SECOND_INPUT]);
             view y = view_at(t->tensor[RESULT], i, j), target = {staged[RESULT], dtype, 0, 1};
             bool is_direct = y.dtype == dtype && y.col == 1;
-            kernels->combine(fn, dtype, is_direct ? y.data : target.data, first, second, count);
+            kernels->combine(fn, is_direct ? y : target, first, second, 1, count);
             if (!is_direct)
                 converter->convert(y, target, 1, count);
         }

@@ -77,7 +77,8 @@ static void reduce_across(const strip *s, range terms, partial *results) {
             const float *x = dense_floats(s->converter, view_from(s->x, at.offset[REDUCE_X]), 1,
                                           s->count, folded ? staged : block);
             if (folded)
-                s->kernels->combine(step_of(p->fn), OPS_F32, block, folded, x, s->count);
+                s->kernels->combine(step_of(p->fn), float_view(block, 0), float_view(folded, 0),
+                                    float_view(x, 0), 1, s->count);
             folded = folded ? block : x;
             advance(&at, &p->reduced, 1);
         }

@@ -1,10 +1,12 @@
 /* Resize and preprocess on the CPU, one row of y at a time. The rows of x above and below it are
  * blended into a line, and then the line is sampled along its width. A line holds all channels
- * where x has them last, and else one. */
+ * where x has them last, and else one.
+ *
+ * Sampling one channel takes longer than blending it. So where such a plane grows taller, each row
+ * of x is sampled once, and the rows of y are blended from those. */
+#include "tensor/blend.h"
 #include "tensor/carver.h"
 #include "tensor/convert.h"
-#include "tensor/resize.h"
-#include "tensor/rows.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,22 +24,35 @@ static int64_t all_rows(const resize_problem *p) {
            p->axis[RESIZE_HEIGHT].out;
 }
 
+static bool samples_first(const resize_problem *p) {
+    return line_channels(p) == 1 && !p->normalizes && p->axis[RESIZE_DEPTH].in == 1 &&
+           p->axis[RESIZE_HEIGHT].out > p->axis[RESIZE_HEIGHT].in;
+}
+
+typedef struct sampled_row {
+    const void *from; /* in x */
+    float *values;
+} sampled_row;
+
 typedef struct job {
     const resize_problem *problem;
     const convert_kernels *converter;
-    const tensor_kernels *kernels;
+    const blend_kernels *kernels;
     int64_t channels;
     taps *columns;
-    float *line, *staged, *result;
+    float *lines[3], *result; /* only a volume has the third line */
+    sampled_row sampled[2];   /* the last even and the last odd one */
 } job;
 
 static job carve(const resize_problem *p, carver *slot) {
     const resize_axis *width = &p->axis[RESIZE_WIDTH];
     job j = {.problem = p, .channels = line_channels(p)};
     j.columns = CARVE(slot, taps, width->out);
-    j.line = CARVE(slot, float, width->in *j.channels);
-    j.staged = CARVE(slot, float, width->in *j.channels);
+    for (int i = 0; i < 2 + (p->axis[RESIZE_DEPTH].in > 1); i++)
+        j.lines[i] = CARVE(slot, float, width->in *j.channels);
     j.result = CARVE(slot, float, width->out *j.channels);
+    for (int i = 0; i < 2; i++)
+        j.sampled[i].values = CARVE(slot, float, samples_first(p) ? width->out : 0);
     return j;
 }
 
@@ -51,45 +66,57 @@ static void convert_pixels(const job *j, view to, view from, int64_t pixels) {
         j->converter->convert(view_transposed(to), view_transposed(from), channels, pixels);
 }
 
-static const float *load_row(const job *j, view x, float *buffer) {
+/* Whether the kernels can take a row where it lies. */
+static bool is_direct(const job *j, view row, int64_t pixels) {
+    return is_float(row.dtype) && is_dense(row, pixels, j->channels);
+}
+
+static view load_row(const job *j, view x, float *buffer) {
     int64_t pixels = j->problem->axis[RESIZE_WIDTH].in;
-    if (x.dtype == OPS_F32 && is_dense(x, pixels, j->channels))
-        return x.data;
+    if (is_direct(j, x, pixels))
+        return x;
     convert_pixels(j, float_view(buffer, j->channels), x, pixels);
-    return buffer;
+    return float_view(buffer, j->channels);
 }
 
-static const float *blend_rows(const job *j, view plane, taps depth, taps height) {
+/* Where to compute a row of y, and the step that then puts it there. */
+static view target_of(const job *j, view y) {
+    return is_direct(j, y, j->problem->axis[RESIZE_WIDTH].out) ? y
+                                                               : float_view(j->result, j->channels);
+}
+
+static void put_row(const job *j, view y, view target) {
+    if (target.data != y.data)
+        convert_pixels(j, y, target, j->problem->axis[RESIZE_WIDTH].out);
+}
+
+static view row_of(const job *j, view plane, int64_t depth, int64_t height) {
     const resize_axis *axis = j->problem->axis;
-    const float *line = NULL;
-    float line_weight = 1;
-    for (int d = 0; d <= (depth.next_weight > 0); d++)
-        for (int h = 0; h <= (height.next_weight > 0); h++) {
-            view x =
-                view_from(plane, (depth.first + d) * axis[RESIZE_DEPTH].stride[RESIZE_X] +
-                                     (height.first + h) * axis[RESIZE_HEIGHT].stride[RESIZE_X]);
-            float weight = (d ? depth.next_weight : depth.first_weight) *
-                           (h ? height.next_weight : height.first_weight);
-            const float *row = load_row(j, x, line ? j->staged : j->line);
-            if (line)
-                j->kernels->blend(j->line, line, line_weight, row, weight,
-                                  axis[RESIZE_WIDTH].in * j->channels);
-            line_weight = line ? 1 : weight;
-            line = line ? j->line : row;
-        }
-    return line;
+    return view_from(plane, depth * axis[RESIZE_DEPTH].stride[RESIZE_X] +
+                                height * axis[RESIZE_HEIGHT].stride[RESIZE_X]);
 }
 
-static void sample_pixels(const job *j, const float *line, float *y) {
-    int64_t channels = j->channels;
-    for (int64_t i = 0; i < j->problem->axis[RESIZE_WIDTH].out; i++, y += channels) {
-        taps t = j->columns[i];
-        const float *x = line + t.first * channels;
-        if (t.next_weight > 0)
-            j->kernels->blend(y, x, t.first_weight, x + channels, t.next_weight, channels);
-        else
-            memcpy(y, x, (size_t)channels * sizeof *y);
-    }
+/* The result is the first of two buffers, or x itself. */
+static const float *blend_rows(const job *j, view plane, int64_t depth, taps height,
+                               float *const *buffers) {
+    view upper = load_row(j, row_of(j, plane, depth, height.first), buffers[0]), lower = upper;
+    if (height.next_weight > 0)
+        lower = load_row(j, row_of(j, plane, depth, height.first + 1), buffers[1]);
+    else if (upper.dtype == OPS_F32)
+        return upper.data;
+    j->kernels->blend(float_view(buffers[0], 0), upper, lower.data, height,
+                      j->problem->axis[RESIZE_WIDTH].in * j->channels);
+    return buffers[0];
+}
+
+static const float *blend_layers(const job *j, view plane, taps depth, taps height) {
+    const float *front = blend_rows(j, plane, depth.first, height, j->lines);
+    if (!(depth.next_weight > 0))
+        return front;
+    const float *back = blend_rows(j, plane, depth.first + 1, height, j->lines + 1);
+    j->kernels->blend(float_view(j->lines[0], 0), float_view(front, 0), back, depth,
+                      j->problem->axis[RESIZE_WIDTH].in * j->channels);
+    return j->lines[0];
 }
 
 static void sample_channel(const job *j, const float *line, float *y, int64_t channel) {
@@ -114,10 +141,9 @@ static void sample_channel(const job *j, const float *line, float *y, int64_t ch
 static void sample_line(const job *j, const float *line, view y, int64_t first_channel) {
     int64_t count = j->problem->axis[RESIZE_WIDTH].out;
     if (j->channels >= VECTOR_CHANNELS) {
-        bool direct = y.dtype == OPS_F32 && is_dense(y, count, j->channels);
-        sample_pixels(j, line, direct ? y.data : j->result);
-        if (!direct)
-            convert_pixels(j, y, float_view(j->result, j->channels), count);
+        view target = target_of(j, y);
+        j->kernels->sample(target, line, j->columns, count, j->channels);
+        put_row(j, y, target);
         return;
     }
     for (int64_t c = 0; c < j->channels; c++) {
@@ -126,6 +152,38 @@ static void sample_line(const job *j, const float *line, view y, int64_t first_c
         sample_channel(j, line + c, target, first_channel + c);
         finish_row(j->converter, row, target, count);
     }
+}
+
+static const float *sample_row(job *j, view plane, int64_t row) {
+    sampled_row *kept = &j->sampled[row % 2];
+    const void *from = row_of(j, plane, 0, row).data;
+    if (kept->from != from)
+        sample_channel(j, blend_rows(j, plane, 0, (taps){row, 1, 0}, j->lines), kept->values, 0);
+    kept->from = from;
+    return kept->values;
+}
+
+static void blend_sampled_rows(job *j, view plane, taps height, view y) {
+    const float *upper = sample_row(j, plane, height.first);
+    const float *lower = height.next_weight > 0 ? sample_row(j, plane, height.first + 1) : upper;
+    view target = target_of(j, y);
+    j->kernels->blend(target, float_view(upper, 0), lower, height,
+                      j->problem->axis[RESIZE_WIDTH].out);
+    put_row(j, y, target);
+}
+
+/* Whether y's pixels are x's, byte for byte. */
+static bool copies_pixels(const job *j) {
+    const resize_problem *p = j->problem;
+    return p->mode == OPS_RESIZE_NEAREST && j->channels >= VECTOR_CHANNELS &&
+           p->dtype[RESIZE_X] == p->dtype[RESIZE_Y] && p->channel_stride[RESIZE_X] == 1 &&
+           p->channel_stride[RESIZE_Y] == 1;
+}
+
+static void copy_pixels(const job *j, view x, view y) {
+    const size_t bytes = (size_t)(j->channels * dtypes[x.dtype].bytes);
+    for (int64_t i = 0; i < j->problem->axis[RESIZE_WIDTH].out; i++)
+        memcpy(view_at(y, i, 0).data, view_at(x, j->columns[i].first, 0).data, bytes);
 }
 
 /* Rows are pixels along the width, and columns channels. */
@@ -142,7 +200,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
     const resize_axis *depth = &p->axis[RESIZE_DEPTH], *height = &p->axis[RESIZE_HEIGHT];
     job j = carve(p, &(carver){present(slot)});
     j.converter = SIMD_PICK(convert_kernels, l->machine);
-    j.kernels = SIMD_PICK(tensor_kernels, l->machine);
+    j.kernels = SIMD_PICK(blend_kernels, l->machine);
     for (int64_t i = 0; i < p->axis[RESIZE_WIDTH].out; i++)
         j.columns[i] = taps_of(p, RESIZE_WIDTH, i);
 
@@ -150,12 +208,16 @@ static void run_task(const void *state, int64_t task, void *slot) {
     range rows = split_evenly(all_rows(p), 1, l->config->tasks, task);
     for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
         unravel(row, COUNT_OF(shape), shape, at);
-        const float *line =
-            blend_rows(&j, plane_of(l, RESIZE_X, at[0], at[1]), taps_of(p, RESIZE_DEPTH, at[2]),
-                       taps_of(p, RESIZE_HEIGHT, at[3]));
+        view x = plane_of(l, RESIZE_X, at[0], at[1]);
+        taps deep = taps_of(p, RESIZE_DEPTH, at[2]), down = taps_of(p, RESIZE_HEIGHT, at[3]);
         view y = view_from(plane_of(l, RESIZE_Y, at[0], at[1]),
                            at[2] * depth->stride[RESIZE_Y] + at[3] * height->stride[RESIZE_Y]);
-        sample_line(&j, line, y, at[1]);
+        if (copies_pixels(&j))
+            copy_pixels(&j, row_of(&j, x, deep.first, down.first), y);
+        else if (samples_first(p))
+            blend_sampled_rows(&j, x, down, y);
+        else
+            sample_line(&j, blend_layers(&j, x, deep, down), y, at[1]);
     }
 }
 

@@ -1,10 +1,7 @@
 #include "tensor/rows.h"
-#include "simd/narrow.h"
+#include "simd/runs.h"
 
 #include <math.h>
-
-/* Independent chains, which hide the latency of a fold's steps. */
-enum { CHAINS = 4 };
 
 /* `extreme`, or `a` where that is NaN. */
 SIMD_INLINE vf unless_nan(vf a, vf extreme) {
@@ -25,44 +22,54 @@ SIMD_INLINE vf apply(ops_binary_fn fn, vf a, vf b) {
 #define LOAD(from, i) vf_load_as(dtype, float_at(dtype, from, i))
 #define LOAD_LAST(from, i) vf_load_upto_as(dtype, float_at(dtype, from, i), count - (i))
 
-SIMD_INLINE void combine_with(ops_binary_fn fn, ops_dtype dtype, void *y, const void *a,
-                              const void *b, int64_t count) {
+SIMD_INLINE void combine_row(ops_binary_fn fn, ops_dtype dtype, void *y, const void *a,
+                             const void *b, int64_t count) {
+    const pair_form form = fn == OPS_BINARY_MIN || fn == OPS_BINARY_MAX ? SELECTED : ANY_ORDER;
     int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        vf_store_as(dtype, float_at(dtype, y, i), apply(fn, LOAD(a, i), LOAD(b, i)));
-    if (i < count)
+    for (vf left[2], right[2]; i + PAIR <= count; i += PAIR) {
+        load_pair_as(dtype, form, float_at(dtype, a, i), left);
+        load_pair_as(dtype, form, float_at(dtype, b, i), right);
+        store_pair_as(dtype, form, float_at(dtype, y, i), apply(fn, left[0], right[0]),
+                      apply(fn, left[1], right[1]));
+    }
+    for (; i < count; i += LANES)
         vf_store_upto_as(dtype, float_at(dtype, y, i), apply(fn, LOAD_LAST(a, i), LOAD_LAST(b, i)),
                          count - i);
 }
 
-SIMD_INLINE void combine_as(ops_dtype dtype, ops_binary_fn fn, void *y, const void *a,
-                            const void *b, int64_t count) {
-    switch (fn) {
-    case OPS_BINARY_ADD: combine_with(OPS_BINARY_ADD, dtype, y, a, b, count); break;
-    case OPS_BINARY_SUB: combine_with(OPS_BINARY_SUB, dtype, y, a, b, count); break;
-    case OPS_BINARY_MUL: combine_with(OPS_BINARY_MUL, dtype, y, a, b, count); break;
-    case OPS_BINARY_DIV: combine_with(OPS_BINARY_DIV, dtype, y, a, b, count); break;
-    case OPS_BINARY_MIN: combine_with(OPS_BINARY_MIN, dtype, y, a, b, count); break;
-    default: combine_with(OPS_BINARY_MAX, dtype, y, a, b, count);
+SIMD_INLINE void combine_as(ops_dtype dtype, ops_binary_fn fn, view y, view a, view b, int64_t rows,
+                            int64_t count) {
+    for (int64_t i = 0; i < rows; i++) {
+        void *to = float_at(dtype, y.data, i * y.row);
+        const void *left = float_at(dtype, a.data, i * a.row),
+                   *right = float_at(dtype, b.data, i * b.row);
+        switch (fn) {
+        case OPS_BINARY_ADD: combine_row(OPS_BINARY_ADD, dtype, to, left, right, count); break;
+        case OPS_BINARY_SUB: combine_row(OPS_BINARY_SUB, dtype, to, left, right, count); break;
+        case OPS_BINARY_MUL: combine_row(OPS_BINARY_MUL, dtype, to, left, right, count); break;
+        case OPS_BINARY_DIV: combine_row(OPS_BINARY_DIV, dtype, to, left, right, count); break;
+        case OPS_BINARY_MIN: combine_row(OPS_BINARY_MIN, dtype, to, left, right, count); break;
+        case OPS_BINARY_MAX: combine_row(OPS_BINARY_MAX, dtype, to, left, right, count); break;
+        default:
+            for (int64_t j = 0; j < count; j++)
+                ((float *)to)[j] = powf(((const float *)left)[j], ((const float *)right)[j]);
+        }
     }
 }
 
-static void combine(ops_binary_fn fn, ops_dtype dtype, void *y, const void *a, const void *b,
-                    int64_t count) {
-    if (fn == OPS_BINARY_POW)
-        for (int64_t i = 0; i < count; i++)
-            ((float *)y)[i] = powf(((const float *)a)[i], ((const float *)b)[i]);
-    else
-        WITH_FLOAT_TYPE(dtype, combine_as, fn, y, a, b, count);
+static void combine(ops_binary_fn fn, view y, view a, view b, int64_t rows, int64_t count) {
+    WITH_FLOAT_TYPE(y.dtype, combine_as, fn, y, a, b, rows, count);
 }
 
 SIMD_INLINE float fold_with(ops_binary_fn fn, ops_dtype dtype, const void *x, int64_t count) {
     vf neutral = fn == OPS_BINARY_ADD ? vf_zero() : vf_set_as(dtype, x);
     vf chains[CHAINS] = {neutral, neutral, neutral, neutral};
     int64_t i = 0;
-    for (; i + CHAINS * LANES <= count; i += CHAINS * LANES)
+    for (vf terms[CHAINS]; i + STEP <= count; i += STEP) {
+        load_step_as(dtype, ANY_ORDER, x, i, terms);
         UNROLLED_FOR (c, CHAINS)
-            chains[c] = apply(fn, chains[c], LOAD(x, i + c * LANES));
+            chains[c] = apply(fn, chains[c], terms[c]);
+    }
     vf all = apply(fn, apply(fn, chains[0], chains[1]), apply(fn, chains[2], chains[3]));
     for (; i + LANES <= count; i += LANES)
         all = apply(fn, all, LOAD(x, i));
@@ -89,13 +96,4 @@ static float fold(ops_binary_fn fn, ops_dtype dtype, const void *x, int64_t coun
     return WITH_FLOAT_TYPE(dtype, fold_as, fn, x, count);
 }
 
-static void blend(float *y, const float *a, float a_weight, const float *b, float b_weight,
-                  int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) {
-        vf first = vf_mul(vf_load_upto(a + i, count - i), vf_set(a_weight));
-        vf_store_upto(y + i, vf_fma(vf_load_upto(b + i, count - i), vf_set(b_weight), first),
-                      count - i);
-    }
-}
-
-const tensor_kernels SIMD_NAME(tensor_kernels) = {combine, fold, blend};
+const tensor_kernels SIMD_NAME(tensor_kernels) = {combine, fold};

@@ -5,8 +5,6 @@
 #include "simd/narrow.h"
 #include "weight_only/strips.h"
 
-typedef uint32_t vwords __attribute__((vector_size(sizeof(vf))));
-
 enum { WORD_BITS = 32 };
 
 SIMD_INLINE vwords load_words(const void *from) {

@@ -32,6 +32,27 @@ TEST(parameters_take_effect) {
                  "act fn=softplus softplus_beta=3 shape=66");
 }
 
+TEST(a_bf16_clamp_rounds_its_limits) {
+    check_values(PATTERNS({"x", VALUES(-5, 0.5, 5)}),
+                 PATTERNS({"y", VALUES(-0x1.04p0, 0.5, 0x1.02p0)}), 0,
+                 "act fn=clamp clamp_min=-1.01171875 clamp_max=1.005 shape=69 dtype=bf16");
+}
+
+TEST(every_bf16_input_is_right) {
+    static const char *const approximated[] = {"sigmoid",  "tanh", "silu", "gelu", "gelu_tanh",
+                                               "softplus", "mish", "erf",  "exp",  "log"};
+    for (int i = 0; i < LENGTH(approximated); i++) {
+        workload w;
+        make_workload(&w, "act fn=%s shape=65536 dtype=bf16", approximated[i]);
+        uint16_t *x = tensor_named(&w.before, "x")->data;
+        for (int bits = 0; bits <= UINT16_MAX; bits++)
+            x[bits] = (uint16_t)bits;
+        MUST(workload_load(&w));
+        judge_each_solver(&w, false);
+        workload_destroy(&w);
+    }
+}
+
 TEST(relu_keeps_nan) {
     for (int i = 0; i < REPEAT_COUNTS; i++)
         check_values(PATTERNS({"x", VALUES(NAN, -1, 2, -INFINITY, INFINITY)}),

@@ -25,6 +25,21 @@ TEST(variance_does_not_cancel) {
                     (pattern){"y", VALUES(-1.2247357, 0, 1.2247357)}, 1e-6);
 }
 
+/* With x at its mean, y is the shift. */
+TEST(bf16_results_round_to_even_and_keep_every_nan) {
+    const double full_nan = __builtin_nan("0xfffffffffffff");
+    const pattern shift = {"shift", VALUES(0x1.01p0, 0x1.03p0, -0x1.01p0, -0x1.03p0, 0x1.010002p0,
+                                           0x1.02fffep0, 0x1.ffp0, 0x1.ffp127, -INFINITY, full_nan,
+                                           -full_nan)};
+    const pattern y = {"y", VALUES(1, 0x1.04p0, -1, -0x1.04p0, 0x1.02p0, 0x1.02p0, 2, INFINITY,
+                                   -INFINITY, NAN, NAN)};
+    static const char *const norms[] = {"layernorm", "batchnorm mode=train"};
+    for (int i = 0; i < LENGTH(norms); i++)
+        check_values(PATTERNS({"x", VALUES(3)}, shift), PATTERNS(y), 0,
+                     "%s shape=2x%d dtype=bf16 scale.dtype=f32 shift.dtype=f32", norms[i],
+                     13 * y.count);
+}
+
 TEST(a_constant_group_gives_zeros) {
     check_each_norm((pattern){"x", VALUES(0.1)}, (pattern){"y", VALUES(0)}, 0);
     check_each_norm((pattern){"x", VALUES(-1234567.9)}, (pattern){"y", VALUES(0)}, 0);

@@ -141,6 +141,14 @@ TEST(copies_take_any_strides) {
     }
 }
 
+TEST(narrow_elements_are_transposed_at_every_edge) {
+    static const int sides[] = {15, 16, 33, 64, 83};
+    for (int i = 0; i < LENGTH(sides); i++)
+        for (int j = 0; j < LENGTH(sides); j++)
+            check_exact_case("copy shape=2x%dx%d to=nhwc dtype=%s", sides[i], sides[j],
+                             (i + j) % 2 ? "u8" : "bf16");
+}
+
 TEST(fills_are_right) {
     for (int type = 0; type < LENGTH(types); type++) {
         check_exact_case("fill shape=3x33 value=-2.5 dtype=%s y.offset=1", types[type]);
@@ -266,6 +274,18 @@ TEST(resizes_are_right_in_every_mode) {
         "resize mode=linear c=16 in=20x20 out=40x40 x.strides=0x1x-700x32 y.strides=0x1x1000x24");
     check_case("resize mode=linear c=9 in=5x5 out=7x6 y.strides=0x42x6x1");
     check_case("resize n=0 c=3 in=4 out=8");
+}
+
+TEST(long_rows_are_resized_between_any_types) {
+    static const char *const kinds[] = {"f32", "f16", "bf16", "u8"};
+    static const char *const shapes[] = {"c=2 in=3x40 out=7x75 layout=nchw", "c=43 in=3x4 out=5x7",
+                                         "c=35 in=3x2x2 out=4x3x3",
+                                         "c=2 in=7x75 out=3x40 layout=nchw"};
+    for (int from = 0; from < LENGTH(kinds); from++)
+        for (int to = 0; to < LENGTH(kinds); to++)
+            for (int i = 0; i < 2 * LENGTH(shapes); i++)
+                check_case("resize mode=%s %s x.dtype=%s y.dtype=%s", i % 2 ? "linear" : "nearest",
+                           shapes[i / 2], kinds[from], kinds[to]);
 }
 
 TEST(resize_gives_pytorchs_values) {
