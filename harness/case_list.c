@@ -71,8 +71,9 @@ static bool visit_line(void *list, const char *line, const char *place) {
 bool add_case_argument(case_list *list, const char *argument) {
     if (!strchr(argument, '=') || access(argument, F_OK) == 0)
         return read_lines(argument, visit_line, list);
-    return add_case_line(list, argument, "argument") ||
-           FAILED("\"%.200s\": %s", argument, failure());
+    char place[OPS_MESSAGE_SIZE];
+    snprintf(place, sizeof place, "\"%.200s\"", argument);
+    return add_case_line(list, argument, place) || FAILED("%s: %s", place, failure());
 }
 
 void free_case_list(case_list *list) {

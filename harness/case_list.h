@@ -8,7 +8,7 @@
 typedef struct listed_case {
     char *line;  /* canonical */
     char *name;  /* or "" */
-    char *place; /* "path:number", or "argument" */
+    char *place; /* "path:number", or an argument in quotes */
     int64_t count;
 } listed_case;
 

@@ -1,9 +1,8 @@
 /* The case object. */
 #include "case/case.h"
 
-#include "core/packed.h"
-
 #include "core/context.h"
+#include "core/packed.h"
 
 #include <stdlib.h>
 

@@ -2,6 +2,7 @@
 #include "case/case.h"
 #include "case/lexer.h"
 #include "case/value.h"
+#include "case/words.h"
 #include "core/context.h"
 
 #include <stdio.h>
@@ -28,21 +29,21 @@ static ops_status find_operator(const lexed_line *line, const op_def **found) {
     for (int i = 0; i < line->pair_count; i++)
         if (!strcmp(line->pairs[i].key, "dir"))
             direction = line->pairs[i].value;
-    speller spelling = {.typed = line->operator_name};
-    bool known = false;
+    word_list names = {0}, directions = {0};
     for (const op_def *const *op = operators; *op; op++) {
-        bool named = !strcmp((*op)->name, line->operator_name);
-        if (named && !strcmp(direction_of(*op), direction)) {
+        add_word(&names, (*op)->name);
+        if (strcmp((*op)->name, line->operator_name) != 0)
+            continue;
+        if (!strcmp(direction_of(*op), direction)) {
             *found = *op;
             return OPS_OK;
         }
-        known |= named;
-        show_word(&spelling, (*op)->name);
+        add_word(&directions, direction_of(*op));
     }
-    if (known)
-        return UNSUPPORTED("%s has no dir=%.64s", line->operator_name, direction);
-    return INVALID("unknown operator \"%.64s\"; did you mean %s?", line->operator_name,
-                   spelling.nearest);
+    if (directions.count == 0)
+        return UNKNOWN_WORD("operator", line->operator_name, &names);
+    return UNSUPPORTED("%s has no dir=%.64s, only %s", line->operator_name, direction,
+                       join_words(&directions).text);
 }
 
 static void start_group(key_group *group, const case_key *keys, int count, void *record) {
@@ -50,19 +51,22 @@ static void start_group(key_group *group, const case_key *keys, int count, void 
     apply_fallbacks(keys, count, record);
 }
 
-/* Sets a key of one of the groups. `spelling` has the key, and learns of the others. */
-static ops_status set_key(key_group *const *groups, int count, speller *spelling,
-                          const char *value) {
+/* Sets a key of one of the groups. `others` are keys that the caller has dealt with. */
+static ops_status set_key(key_group *const *groups, int count, const char *name, const char *value,
+                          const char *const *others) {
+    word_list known = {0};
     for (int g = 0; g < count; g++)
         for (int i = 0; i < groups[g]->count; i++) {
             const case_key *key = &groups[g]->keys[i];
-            if (!strcmp(key->name, spelling->typed)) {
+            if (!strcmp(key->name, name)) {
                 groups[g]->given[i] = true;
                 return parse_value(key, value, groups[g]->record);
             }
-            show_word(spelling, key->name);
+            add_word(&known, key->name);
         }
-    return INVALID("unknown key \"%.64s\"; did you mean %s?", spelling->typed, spelling->nearest);
+    while (others && *others)
+        add_word(&known, *others++);
+    return UNKNOWN_WORD("key", name, &known);
 }
 
 static ops_status set_tensor_key(parser *p, const char *key, const char *value) {
@@ -70,13 +74,13 @@ static ops_status set_tensor_key(parser *p, const char *key, const char *value) 
     snprintf(name, sizeof name, "%.*s", (int)strcspn(key, "."), key);
     int operand = find_operand(p->op, name);
     if (operand < 0) {
-        speller spelling = {.typed = name};
+        word_list known = {0};
         for (int i = 0; i < p->op->operand_count; i++)
-            show_word(&spelling, p->op->operands[i].name);
-        return INVALID("unknown tensor \"%s\"; did you mean %s?", name, spelling.nearest);
+            add_word(&known, p->op->operands[i].name);
+        return UNKNOWN_WORD("tensor", name, &known);
     }
     key_group *group = &p->tensor_groups[operand];
-    return blame(name, set_key(&group, 1, &(speller){.typed = strchr(key, '.') + 1}, value));
+    return blame(name, set_key(&group, 1, strchr(key, '.') + 1, value, NULL));
 }
 
 static ops_status read_pair(parser *p, const char *key, const char *value, ops_case *draft) {
@@ -89,10 +93,8 @@ static ops_status read_pair(parser *p, const char *key, const char *value, ops_c
     }
     if (strchr(key, '.'))
         return set_tensor_key(p, key, value);
-    speller spelling = {.typed = key};
-    show_word(&spelling, "name");
-    show_word(&spelling, "dir");
-    return set_key((key_group *[]){&p->own_keys, &p->shared_keys}, 2, &spelling, value);
+    return set_key((key_group *[]){&p->own_keys, &p->shared_keys}, 2, key, value,
+                   (const char *[]){"name", "dir", NULL});
 }
 
 static ops_status read_pairs(parser *p, const lexed_line *line, ops_case *draft) {

@@ -1,5 +1,7 @@
 #include "case/value.h"
 
+#include "case/words.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <locale.h>
@@ -60,7 +62,7 @@ static void format_float(float value, sizes_buffer *buffer) {
 }
 
 static ops_status parse_word(const case_key *key, const char *text, int32_t *value) {
-    char choices[OPS_MESSAGE_SIZE / 2] = "";
+    word_list known = {0};
     for (int i = 0; key->words[i]; i++) {
         if (!*key->words[i])
             continue;
@@ -68,10 +70,9 @@ static ops_status parse_word(const case_key *key, const char *text, int32_t *val
             *value = i;
             return OPS_OK;
         }
-        size_t used = strlen(choices);
-        snprintf(choices + used, sizeof choices - used, "%s%s", used ? ", " : "", key->words[i]);
+        add_word(&known, key->words[i]);
     }
-    return INVALID("%s (%.64s) must be one of %s", key->name, text, choices);
+    return INVALID("%s (%.64s) must be one of %s", key->name, text, join_words(&known).text);
 }
 
 ops_status parse_value(const case_key *key, const char *text, void *record) {
@@ -125,30 +126,4 @@ void apply_fallbacks(const case_key *keys, int count, void *record) {
     for (int i = 0; i < count; i++)
         if (keys[i].fallback)
             parse_value(&keys[i], keys[i].fallback, record);
-}
-
-/* Edit distance, of the first characters only. */
-static int distance_between(const char *a, const char *b) {
-    enum { LONGEST = 32 };
-    int row[LONGEST + 1], length = (int)strnlen(b, LONGEST);
-    for (int j = 0; j <= length; j++)
-        row[j] = j;
-    for (int i = 0; a[i] && i < LONGEST; i++) {
-        int diagonal = row[0]++;
-        for (int j = 1; j <= length; j++) {
-            int replaced = diagonal + (a[i] != b[j - 1]);
-            diagonal = row[j];
-            row[j] = (int)min64(replaced, min64(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
-void show_word(speller *s, const char *word) {
-    /* One word that starts the other, as "pad" does "padding", is as near as a single slip. */
-    size_t shorter = (size_t)min64((int64_t)strlen(word), (int64_t)strlen(s->typed));
-    int distance =
-        shorter > 2 && !strncmp(word, s->typed, shorter) ? 1 : distance_between(s->typed, word);
-    if (!s->nearest || distance < s->distance)
-        s->nearest = word, s->distance = distance;
 }

@@ -11,11 +11,4 @@ sizes_buffer value_text(const case_key *key, const void *record);
 /* Sets every key that has a default to it. */
 void apply_fallbacks(const case_key *keys, int count, void *record);
 
-/* Keeps, of the words that it is shown, the one nearest to `typed`. */
-typedef struct speller {
-    const char *typed, *nearest;
-    int distance;
-} speller;
-void show_word(speller *s, const char *word);
-
 #endif

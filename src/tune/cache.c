@@ -3,6 +3,7 @@
 #include "core/context.h"
 #include "tune/cache_file.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +39,7 @@ static void drop_user(ops_tuning_cache *cache) {
     if (!cache || --cache->users > 0)
         return;
     table_trim(&cache->choices, 0);
+    free(cache->setting);
     free(cache->path);
     free(cache);
 }
@@ -57,27 +59,40 @@ size_t ops_tuning_cache_count(const ops_tuning_cache *cache) {
 
 /* The program may change its working directory between loading and saving. */
 static char *absolute_path(const char *path) {
-    char *folder = *path == '/' ? NULL : getcwd(NULL, 0), *result;
-    int length = asprintf(&result, "%s%s%s", folder ? folder : "", folder ? "/" : "", path);
-    free(folder);
-    return length < 0 ? NULL : result;
+    char folder[PATH_MAX] = "";
+    if (*path != '/' && !getcwd(folder, sizeof folder))
+        *folder = '\0';
+    size_t size = strlen(folder) + strlen(path) + sizeof "/";
+    char *result = malloc(size);
+    if (result)
+        snprintf(result, size, "%s%s%s", folder, *folder ? "/" : "", path);
+    return result;
+}
+
+/* A bad file is only logged, but want of memory fails, so that the next context tries again. */
+static ops_status open_own_cache(ops_tuning_cache *own, const char *setting) {
+    if (!(own->setting = strdup(setting)) || (*setting && !(own->path = absolute_path(setting))))
+        return FAIL(OPS_OUT_OF_MEMORY, "cannot allocate the path of the tuning cache");
+    ops_status status = own->path && access(own->path, F_OK) == 0
+                            ? read_cache_file(own->path, &own->choices, OPS_TUNING_CACHE_BYTES)
+                            : OPS_OK;
+    if (status != OPS_OK)
+        snprintf(own->trouble, sizeof own->trouble, "%s", error_message());
+    return status == OPS_OUT_OF_MEMORY ? status : OPS_OK;
 }
 
 /* The process's own cache is made anew only if OPS_TUNE_CACHE has changed. */
 static ops_status find_own_cache(ops_tuning_cache **found) {
     static ops_tuning_cache *own;
-    static char *own_setting;
     const char *setting = secure_getenv("OPS_TUNE_CACHE");
     setting = setting ? setting : "";
-    if (!own || !own_setting || strcmp(own_setting, setting) != 0) {
-        drop_user(own);
-        TRY(ops_tuning_cache_create(&own));
-        free(own_setting);
-        own_setting = strdup(setting);
-        own->path = *setting ? absolute_path(setting) : NULL;
-        if (own->path && access(own->path, F_OK) == 0 &&
-            read_cache_file(own->path, &own->choices, OPS_TUNING_CACHE_BYTES) != OPS_OK)
-            snprintf(own->trouble, sizeof own->trouble, "%s", error_message());
+    if (!own || strcmp(own->setting, setting) != 0) {
+        ops_tuning_cache *made;
+        TRY(ops_tuning_cache_create(&made));
+        ops_status status = open_own_cache(made, setting);
+        drop_user(status == OPS_OK ? own : made);
+        TRY(status);
+        own = made;
     }
     *found = own;
     return OPS_OK;

@@ -11,7 +11,8 @@ struct ops_tuning_cache {
     atomic_uint revision;
     int users;
     table choices;
-    char *path;                     /* OPS_TUNE_CACHE, which gets each new choice; or null */
+    char *setting; /* OPS_TUNE_CACHE, in the process's own cache; else null */
+    char *path;    /* the file that it names, which gets each new choice; or null */
     char trouble[OPS_MESSAGE_SIZE]; /* why that could not be loaded, or "" */
 };
 

@@ -16,12 +16,21 @@
 
 enum {
     FILE_VERSION = 1,
+    MOST_MEBIBYTES = 64, /* saving holds the whole file in memory */
     LOCK_PAUSE_NANOSECONDS = 2000000,
     LOCK_ATTEMPTS = 5000, /* ten seconds: a stopped writer must not stop everybody */
 };
 
 static ops_status system_error(void) {
-    return FAIL(OPS_IO_ERROR, "%s", strerror(errno));
+    ops_status status = errno == ENOMEM ? OPS_OUT_OF_MEMORY : OPS_IO_ERROR;
+    return FAIL(status, "%s", strerror(errno));
+}
+
+static ops_status check_file_size(long long bytes) {
+    if (bytes > (long long)MOST_MEBIBYTES << 20)
+        return UNSUPPORTED("a tuning cache's file (%lld bytes) must not pass %d MiB; start another",
+                           bytes, MOST_MEBIBYTES);
+    return OPS_OK;
 }
 
 void squeeze_blanks(char *text) {
@@ -105,6 +114,8 @@ static ops_status open_plain_file(const char *path, int flags, FILE **file, stru
     ops_status status = fstat(descriptor, facts) ? system_error() : OPS_OK;
     if (status == OPS_OK && !S_ISREG(facts->st_mode))
         status = FAIL(OPS_IO_ERROR, "it is not a regular file");
+    if (status == OPS_OK)
+        status = check_file_size(facts->st_size);
     if (status == OPS_OK && !(*file = fdopen(descriptor, "r")))
         status = system_error();
     if (status != OPS_OK)
@@ -143,11 +154,12 @@ static ops_status open_locked(const char *path, FILE **file, struct stat *facts)
     return FAIL(OPS_IO_ERROR, "another process keeps it locked");
 }
 
-static bool write_table(int descriptor, const table *t) {
+static ops_status write_table(int descriptor, const table *t) {
     FILE *file = fdopen(descriptor, "w");
     if (!file) {
+        ops_status status = system_error();
         close(descriptor);
-        return false;
+        return status;
     }
     const table_line *line = TAILQ_FIRST(&t->lines);
     if (!line || !version_of(line->text))
@@ -155,7 +167,8 @@ static bool write_table(int descriptor, const table *t) {
     for (; line; line = TAILQ_NEXT(line, order))
         fprintf(file, "%s\n", line->text);
     bool written = fflush(file) == 0 && !ferror(file) && fsync(descriptor) == 0;
-    return fclose(file) == 0 && written;
+    ops_status status = written ? check_file_size(ftell(file)) : system_error();
+    return fclose(file) != 0 && status == OPS_OK ? system_error() : status;
 }
 
 /* A symbolic link stays one, and the file keeps its permissions. */
@@ -168,10 +181,11 @@ static ops_status replace_file(const char *path, mode_t mode, const table *t) {
     if (descriptor < 0)
         return system_error();
     fchmod(descriptor, mode & ACCESSPERMS);
-    if (write_table(descriptor, t) && rename(draft, target) == 0)
-        return OPS_OK;
-    ops_status status = system_error();
-    unlink(draft);
+    ops_status status = write_table(descriptor, t);
+    if (status == OPS_OK && rename(draft, target) != 0)
+        status = system_error();
+    if (status != OPS_OK)
+        unlink(draft);
     return status;
 }
 

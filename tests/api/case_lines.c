@@ -68,6 +68,14 @@ TEST(a_misspelling_names_the_nearest_word) {
     assert_refused(GEMM " a.stride=4x1", "a: unknown key \"stride\"; did you mean strides?");
 }
 
+TEST(a_word_that_is_near_none_lists_them_all) {
+    assert_refused("act act=relu shape=4", "act: unknown key \"act\"; the keys are fn, shape, ");
+    assert_refused(CONV " frobnicate=1", "reproducible, packed, count, name, dir");
+    assert_refused(GEMM " weights.shape=3", "the tensors are a, b, ");
+    assert_refused("matmul m=1", "the operators are act, attention, ");
+    assert_refused(CONV " dir=bwd", "conv has no dir=bwd, only bwd_data, bwd_weights, fwd");
+}
+
 TEST(a_bad_line_names_the_key_its_value_and_the_rule) {
     assert_refused("gemm m=2 n=3", "gemm: the key k is required");
     assert_refused("m=2 n=3", "starts with its operator");

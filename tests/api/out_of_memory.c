@@ -1,10 +1,11 @@
 /* Each of the library's allocations fails in turn. The linker sends them here, and LeakSanitizer
  * looks for what a failure leaves behind. */
+#include "tests/examples.h"
 #include "tests/scratch.h"
-#include "tests/solvers.h"
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 static _Atomic int countdown; /* the allocation that takes it to 0 fails */
 
@@ -37,51 +38,92 @@ WRAP(int, posix_memalign, ENOMEM, (void **to, size_t unit, size_t bytes), to, un
         assert_int_equal(status == OPS_OUT_OF_MEMORY && countdown == 0 ? (call) : status, OPS_OK); \
     } while (0)
 
-static void use_everything(workload *w, const char *path) {
+/* Calls `use` with its first allocation failing, then its second, and so on until none does. */
+static int fail_in_turn(void (*use)(void *state), void *state) {
+    int failing = 0;
+    do {
+        countdown = ++failing;
+        use(state);
+    } while (atomic_exchange(&countdown, 0) == 0);
+    return failing - 1;
+}
+
+/* Judging allocates too, and must neither fail nor count. */
+static void assert_right(workload *w, ops_context *own, const void *args) {
+    int left = atomic_exchange(&countdown, 0);
+    ops_choice choice = ops_choice_defaults();
+    MUST(succeeded(own, ops_query(own, args, &choice)) && sample_is_right(w, choice.numerics) &&
+         workload_reset(w));
+    countdown = left;
+}
+
+static void run_from_a_line(void *state) {
+    workload *w = state;
+    char line[OPS_LINE_SIZE];
     ops_context_options options = test_options();
     ops_context *own;
-    ops_case *copy;
+    ops_case *parsed, *copy, *described;
     ops_packed *packed = NULL;
-    const void *args = ops_case_args(w->live.call);
-    options.tune = OPS_TUNE_ON, options.tune_seconds = 0.001F;
+    options.tune = OPS_TUNE_ON, options.tune_seconds = 1e-4F;
+    ops_case_format(w->live.call, line);
+    STEP(ops_case_parse(line, &parsed));
+    STEP(ops_case_copy(parsed, &copy));
+    STEP(ops_case_from_args(ops_case_args(w->live.call), &described));
     STEP(ops_tuning_cache_create(&options.tuning_cache));
     STEP(ops_context_create(&options, &own));
-    STEP(ops_case_from_args(args, &copy));
-    if (ops_case_wants_packing(w->live.call))
-        STEP(ops_pack(own, args, &packed));
-    ops_case_set_packed(copy, packed);
-    STEP(ops_run(own, ops_case_args(copy)));
-    STEP(ops_tuning_cache_save(options.tuning_cache, path));
-    STEP(ops_tuning_cache_load(options.tuning_cache, path));
-    ops_case_destroy(copy);
+    if (ops_case_wants_packing(copy))
+        STEP(ops_pack(own, ops_case_args(described), &packed));
+    ops_case_set_packed(described, packed);
+    STEP(ops_run(own, ops_case_args(described)));
+    assert_right(w, own, ops_case_args(described));
+    ops_case_destroy(parsed), ops_case_destroy(copy), ops_case_destroy(described);
     ops_packed_destroy(packed);
     ops_context_destroy(own);
     ops_tuning_cache_destroy(options.tuning_cache);
 }
 
-TEST(a_failed_allocation_is_an_error_and_the_next_try_works) {
-    static const char *const lines[] = {"gemm m=9 n=17 k=600 packed=1",
-                                        "gemm m=2 n=32 k=64 b.dtype=s4 group_size=32 packed=1",
-                                        "gemm m=9 n=17 k=32 a.dtype=u8 b.dtype=s8",
-                                        "conv c=8 k=8 in=6x6 kernel=3 math=strict packed=0",
-                                        "conv dir=bwd_weights c=8 k=8 in=6x6 kernel=3 math=strict",
-                                        "batchnorm mode=train shape=4x8x5x5",
-                                        "attention heads=2 seq=9 dim=16"};
-    for (int i = 0; i < LENGTH(lines); i++) {
-        workload w;
-        make_workload(&w, "%s", lines[i]);
-        const char *path = scratch_path();
-        int failing = 0;
-        for (bool has_failed = true; has_failed;) {
-            ops_judge_options judging = ops_judge_defaults();
-            ops_verdict verdict;
-            MUST(workload_reset(&w));
-            countdown = ++failing;
-            use_everything(&w, path);
-            has_failed = atomic_exchange(&countdown, 0) == 0;
-            MUST(workload_judge(&w, &judging, &verdict) && verdict.passed);
-        }
-        assert_true(failing > 5);
-        workload_destroy(&w);
-    }
+static bool survives(const example *e) {
+    workload w;
+    make_example(&w, e, 2);
+    int failures = fail_in_turn(run_from_a_line, &w);
+    workload_destroy(&w);
+    return failures > 5 || FAILED("only %d allocations were seen", failures);
+}
+
+TEST(every_operator_is_parsed_packed_tuned_and_run_whichever_allocation_fails) {
+    check_examples(survives);
+}
+
+#define STORED                                                                                     \
+    "# libops tuning cache, version 1\n"                                                           \
+    "gemm m=1 n=1 k=1 # device=\"another\" isa=neon -> gemm.small:1 (1.0 us; untuned 2.0 us)\n"
+
+/* The variable changes, so that the process's own cache is read anew. */
+static void tune_and_store(void *args) {
+    static const char *paths[2];
+    static int turn;
+    for (int i = 0; i < LENGTH(paths); i++)
+        write_file(paths[i] = paths[i] ? paths[i] : scratch_path(), STORED);
+    const char *path = paths[turn++ % 2], *other = paths[turn % 2];
+    setenv("OPS_TUNE_CACHE", path, 1);
+    ops_context_options options = test_options();
+    ops_context *own;
+    ops_tuning_cache *loaded;
+    options.tune_seconds = 0.002F;
+    STEP(ops_context_create(&options, &own));
+    unsetenv("OPS_TUNE_CACHE");
+    STEP(ops_tune(own, args, 1, NULL));
+    STEP(ops_tuning_cache_save(ops_context_tuning_cache(own), other));
+    STEP(ops_tuning_cache_create(&loaded));
+    STEP(ops_tuning_cache_load(loaded, other));
+    assert_int_equal(ops_tuning_cache_count(ops_context_tuning_cache(own)), 2);
+    assert_int_equal(ops_tuning_cache_count(loaded), 2);
+    ops_tuning_cache_destroy(loaded);
+    ops_context_destroy(own);
+}
+
+TEST(no_choice_is_lost_whichever_allocation_fails) {
+    ops_case *gemm = parse_case("gemm m=9 n=17 k=64");
+    assert_true(fail_in_turn(tune_and_store, (void *)ops_case_args(gemm)) > 20);
+    ops_case_destroy(gemm);
 }

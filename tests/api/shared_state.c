@@ -1,7 +1,7 @@
 /* Many contexts at once, with the same packed weights and one tuning cache. They run on a pool of
  * plain threads, which unlike OpenMP's are visible to ThreadSanitizer. */
+#include "tests/examples.h"
 #include "tests/scratch.h"
-#include "tests/solvers.h"
 
 #include <pthread.h>
 
@@ -95,4 +95,43 @@ TEST(contexts_share_packed_weights_and_a_tuning_cache) {
         ops_case_destroy(model);
     }
     ops_tuning_cache_destroy(c.options.tuning_cache);
+}
+
+static int teams;
+
+static void count_team(void *pool, int count, void (*work)(void *, int), void *state) {
+    teams++;
+    run_on_threads(pool, count, work, state);
+}
+
+static bool runs_in_a_team(void *state) {
+    return run_afresh(state, &(ops_numerics){0});
+}
+
+/* The batch grows until the work is worth sharing. */
+static bool shares_its_work(const example *e) {
+    enum { GROWTH = 3, LAST_BATCH = 100000 };
+    if (*e->type)
+        return true;
+    ops_choice choice = ops_choice_defaults();
+    int64_t batch = 1;
+    while (choice.workers < 2 && batch < LAST_BATCH) {
+        ops_case *model = example_case(e, batch = batch * GROWTH + 2);
+        MUST(succeeded(context, ops_query(context, ops_case_args(model), &choice)));
+        ops_case_destroy(model);
+    }
+    workload w;
+    make_example(&w, e, batch);
+    teams = 0;
+    bool fine = with_each_solver(w.live.call, runs_in_a_team, &w);
+    workload_destroy(&w);
+    return fine && (teams > 0 || FAILED("a batch of %lld ran on one thread", (long long)batch));
+}
+
+TEST(the_workers_of_every_solver_share_a_call) {
+    ops_context_options options = test_options();
+    options.threads = THREADS, options.parallel_for = count_team;
+    ops_context_destroy(context);
+    MUST(succeeded(NULL, ops_context_create(&options, &context)));
+    check_examples(shares_its_work);
 }

@@ -205,6 +205,28 @@ TEST(processes_that_tune_at_once_lose_none_of_each_others_choices) {
     assert_int_equal(count_of(file_text(path), HEADING), 1);
 }
 
+TEST(a_file_of_over_64_mebibytes_is_refused_unread_and_never_written) {
+    enum { LIMIT = 64 << 20, COMMENT_BYTES = 1024 };
+    const char *path = file_with(HEADING);
+    ops_tuning_cache *cache = start(OPS_TUNE_ON);
+    choice_for(GEMM);
+    assert_int_equal(truncate(path, (off_t)1 << 40), 0); /* it takes no room */
+    assert_int_equal(ops_tuning_cache_load(cache, path), OPS_UNSUPPORTED);
+    assert_contains(ops_last_error(NULL), "(1099511627776 bytes) must not pass 64 MiB");
+    assert_int_equal(ops_tuning_cache_save(cache, path), OPS_UNSUPPORTED);
+
+    FILE *file = fopen(path, "w");
+    fputs(HEADING, file);
+    for (long left; (left = LIMIT - ftell(file)) > 0;)
+        fprintf(file, "#%0*d\n", (int)(left < COMMENT_BYTES ? left : COMMENT_BYTES) - 2, 0);
+    fclose(file);
+    assert_int_equal(ops_tuning_cache_load(start(OPS_TUNE_ON), path), OPS_OK);
+    choice_for(GEMM);
+    assert_int_equal(ops_tuning_cache_save(options.tuning_cache, path), OPS_UNSUPPORTED);
+    struct stat facts;
+    assert_true(stat(path, &facts) == 0 && facts.st_size == LIMIT);
+}
+
 TEST(a_hundred_thousand_choices_stay_under_the_cap) {
     ops_tuning_cache *cache = start(OPS_TUNE_OFF);
     size_t before = mallinfo2().uordblks;

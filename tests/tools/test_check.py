@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import xml.etree.ElementTree as xml
 from pathlib import Path
@@ -85,7 +86,8 @@ def test_every_operator_is_held_to_more_than_bf16():
         "random",
         "--shrink",
         0,
-        "dequantize shape=64 dtype=s8",  # few random ones have an f32 result
+        "dequantize shape=64 dtype=s8",  # few random ones of these have an f32 result
+        "gather shape=9x8 indices=5",
         status=1,
     )
     caught = {row["case"].split()[0] for row in found if row["verdict"] == "fail"}
@@ -168,6 +170,33 @@ def test_every_case_of_the_suite_is_valid():
     done = check("--list", "-", input=suite)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("\n") > 1500
+
+
+def keys_of(line):
+    """The operator with its direction, and the other keys."""
+    operator, *pairs = line.split()
+    keys = {"dtype": "f32"} | dict(pair.split("=") for pair in pairs)
+    return f"{operator} dir={keys.pop('dir', 'fwd')}", keys
+
+
+def test_the_suite_has_every_operator_direction_and_type():
+    suite = map(keys_of, check("--list").stdout.splitlines())
+    table = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    examples = re.findall(r"\| `(\w+ \w+=[^`]*)` \|([^|]*)\|([^|]*)\|", table)
+    wanted = {
+        (keys_of(line)[0], dtype) for line, cpu, cuda in examples for dtype in (cpu + cuda).split()
+    }
+    assert len(wanted) > 100
+    assert wanted - {(operator, keys["dtype"]) for operator, keys in suite} == set()
+
+
+def test_the_suite_sets_every_key_of_every_operator():
+    canonical = check("--list", "-", input=check("--list").stdout).stdout
+    suite = [keys_of(line) for line in canonical.splitlines()]
+    for operator in {operator for operator, _ in suite}:
+        known = check(operator + " frobnicate=1").stderr.split("the keys are ")[1]
+        used = {key for other, keys in suite if other == operator for key in keys}
+        assert set(known.split(", dtype")[0].split(", ")) - used == set(), operator
 
 
 def test_libops_keeps_every_rule():
