@@ -62,13 +62,21 @@ bool take_number(const char **text, bool is_signed, int64_t *value) {
     return *value >= -INT32_MAX && *value <= INT32_MAX;
 }
 
+/* The length of the blank at `at`, or 0. Commands from web pages have no-break spaces. */
+static int blank_length(const char *at) {
+    return *at == ' ' || *at == '\t' ? 1 : strncmp(at, "\xC2\xA0", 2) != 0 ? 0 : 2;
+}
+
 char *take_word(char **line) {
-    char *word = *line + strspn(*line, " \t"), *end = word;
+    char *word = *line;
+    while (blank_length(word))
+        word += blank_length(word);
     if (!*word || *word == '#')
         return NULL;
-    for (bool quoted = false; *end && (quoted || !strchr(" \t", *end)); end++)
+    char *end = word;
+    for (bool quoted = false; *end && (quoted || !blank_length(end)); end++)
         quoted ^= *end == '"';
-    *line = *end ? end + 1 : end;
+    *line = end + blank_length(end);
     *end = '\0';
     return word;
 }

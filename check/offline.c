@@ -157,8 +157,16 @@ static bool read_manifest(const char *folder, job *j, data_set *set) {
     APPEND(j->name, "%s", folder);
     for (*set = 0; *set < SET_GIVEN && strcmp(data, set_names[*set]) != 0;)
         ++*set;
+    fine = (fine || FAILED("%s is not the UTF-8 JSON that gen wrote: %s", name.text, error.text)) &&
+           (!strcmp(data, set_names[*set]) ||
+            FAILED("%s: data (%.40s) must name a data set, such as random", name.text, data));
     json_decref(manifest);
-    return fine || FAILED("%s is not the UTF-8 JSON that gen wrote: %s", name.text, error.text);
+    return fine;
+}
+
+static bool parse_manifest_case(const char *folder, const char *line, ops_case **model) {
+    return (succeeded(NULL, ops_case_parse(line, model)) && (*model || FAILED("it has no case"))) ||
+           FAILED("%s: %s", manifest_path(folder).text, failure());
 }
 
 static bool read_tensors(const char *folder, const instance *self, bool outputs) {
@@ -183,9 +191,8 @@ static void verify_set(const options *o, ops_context *context, const char *folde
     workload w = {0};
     result *r = &v->result;
     if (!read_manifest(folder, &v->job, &r->set) ||
-        !succeeded(NULL, ops_case_parse(v->job.line, &model)) ||
-        !(model || FAILED("%s has no case", manifest_path(folder).text)) ||
-        !fits_in_memory(model) || !workload_create(&w, context, model, PLACE_ON_HOST) ||
+        !parse_manifest_case(folder, v->job.line, &model) || !fits_in_memory(model) ||
+        !workload_create(&w, context, model, PLACE_ON_HOST) ||
         !read_tensors(folder, &w.before, false)) {
         v->job = (job){.line = "unknown"};
         APPEND(v->job.name, "%s", folder);

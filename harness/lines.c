@@ -28,6 +28,19 @@ static line_result read_line(FILE *file, char *line) {
     return length == 0 && feof(file) ? LINE_NONE : LINE_READ;
 }
 
+/* A log that was taken from a terminal has colour codes, such as ESC [ 1;32 m. */
+static void drop_colours(char *line) {
+    char *out = line;
+    for (const char *at = line; *at;) {
+        size_t code = strncmp(at, "\033[", 2) != 0 ? 0 : 2 + strspn(at + 2, "0123456789;");
+        if (code && at[code] == 'm')
+            at += code + 1;
+        else
+            *out++ = *at++;
+    }
+    *out = '\0';
+}
+
 bool read_lines(const char *path, line_visitor visit, void *state) {
     FILE *file = strcmp(path, "-") != 0 ? fopen(path, "r") : stdin;
     if (!file)
@@ -39,6 +52,8 @@ bool read_lines(const char *path, line_visitor visit, void *state) {
         line_result result = read_line(file, line);
         if (result == LINE_NONE)
             break;
+        if (result == LINE_READ)
+            drop_colours(line);
         fine = result == LINE_READ &&
                visit(state, strncmp(line, "\xEF\xBB\xBF", 3) != 0 ? line : line + 3, place);
     }

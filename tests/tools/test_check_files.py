@@ -133,6 +133,20 @@ def test_a_manifest_survives_an_editor(solved):
     assert "is not the UTF-8 JSON" in rows("verify", solved, status=2)[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"data": "Random"}, "manifest.json: data (Random) must name a data set"),
+        ({"case": "gemm m=1"}, "manifest.json: gemm: the key n is required"),
+        ({"case": ""}, "manifest.json: it has no case"),
+    ],
+)
+def test_a_changed_manifest_is_named(solved, change, words):
+    path = solved / "random" / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert words in rows("verify", solved, status=2)[0]["message"]
+
+
 def test_gen_never_overwrites_results(solved):
     done = check("gen", "gemm m=1 n=1 k=1", solved)
     assert (done.returncode, "already holds" in done.stderr) == (2, True)

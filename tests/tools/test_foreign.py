@@ -50,6 +50,7 @@ def execution(primitive, memory, problem, attributes="", auxiliary="", kind="for
         ("ic3oc5ih9kh3iw7kw1sw2", "n=2 c=3 k=5 in=9x7 kernel=3x1 stride=1x2"),
         ('ic3oc5iw9kw3n"Net 1:a#b*12"', 'n=2 c=3 k=5 in=9 kernel=3 count=12 name="Net 1:a#b"'),
         ("\ufeff\tIC3OC5IW9KW3 # wide\r\n\r\n", "n=2 c=3 k=5 in=9 kernel=3"),
+        ("--mb=4\xa0\x1b[1;32mic3oc5iw9kw3\x1b[0m\xa0# pasted", "n=4 c=3 k=5 in=9 kernel=3"),
     ],
 )
 def test_benchdnn_convolutions(convert, descriptor, keys):
