@@ -1,5 +1,7 @@
 #include "tests/fuzz/input.h"
 
+#include "harness/workload.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +42,23 @@ ops_context *shared_context(void) {
     return context;
 }
 
+static bool is_small(const ops_case *valid) {
+    const double most_elements = 4096, most_bytes = 1 << 16, most_flops = 1e5;
+    double elements = 0;
+    EACH_OPERAND (i, operand, valid)
+        elements += (double)ops_tensor_elements(operand->tensor);
+    return elements <= most_elements && instance_bytes(valid) <= most_bytes &&
+           ops_case_flops(valid) <= most_flops;
+}
+
+/* Any number may be an argument here, so the results have no bounds to be held to. */
+static void run_beside_guards(const ops_case *valid, placement where) {
+    workload w;
+    PROPERTY(workload_create(&w, shared_context(), valid, where) &&
+             workload_fill(&w, DATA_RANDOM, 1) && workload_pack(&w) && workload_run(&w) == OPS_OK);
+    workload_destroy(&w);
+}
+
 void check_valid_case(const ops_case *valid) {
     char line[OPS_LINE_SIZE], again[OPS_LINE_SIZE];
     ops_case *parsed;
@@ -51,4 +70,6 @@ void check_valid_case(const ops_case *valid) {
     ops_choice choice = ops_choice_defaults();
     ops_status status = ops_query(shared_context(), ops_case_args(valid), &choice);
     PROPERTY(status == OPS_OK || (status == OPS_UNSUPPORTED && *ops_last_error(shared_context())));
+    if (status == OPS_OK && is_small(valid))
+        run_beside_guards(valid, strlen(line) % 2 ? PLACE_BEFORE_GUARD : PLACE_AFTER_GUARD);
 }
