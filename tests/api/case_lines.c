@@ -68,6 +68,13 @@ TEST(a_misspelling_names_the_nearest_word) {
     assert_refused(GEMM " a.stride=4x1", "a: unknown key \"stride\"; did you mean strides?");
 }
 
+TEST(a_line_has_at_most_128_keys) {
+    char line[OPS_LINE_SIZE] = "gemm";
+    for (int i = 0; i <= 128; i++)
+        sprintf(line + strlen(line), " k%d=1", i);
+    assert_refused(line, "a case line must have at most 128 keys");
+}
+
 TEST(a_word_that_is_near_none_lists_them_all) {
     assert_refused("act act=relu shape=4", "act: unknown key \"act\"; the keys are fn, shape, ");
     assert_refused(CONV " frobnicate=1", "reproducible, packed, count, name, dir");

@@ -1,6 +1,8 @@
 /* Offsets beyond 32 bits, and batches beyond a CUDA grid, for every operator. */
 #include "tests/examples.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -127,6 +129,7 @@ typedef struct repeated {
     workload small;
     instance large;
     int64_t repeats;
+    bool has_batch_statistics;
     unsigned batched; /* a bit for each operand */
     int summed; /* dy, if some output adds up the batch: then it is 0 but in the last repeat */
 } repeated;
@@ -172,6 +175,9 @@ static bool runs_repeated(void *state) {
     ops_case_set_packed(r->large.call, packed);
     fine = fine && succeeded(context, ops_run(context, args)) &&
            succeeded(context, ops_query(context, args, &choice));
+    /* The judge sees the small batch, and a sum's bound grows as the root of its length. */
+    if (r->has_batch_statistics)
+        choice.numerics.accumulator_bits = FLT_MANT_DIG - (int)log2((double)r->repeats) / 2;
     for (int i = r->summed < 0 ? 0 : REPEATS_JUDGED - 1; fine && i < REPEATS_JUDGED; i++)
         fine = repeat_is_right(r, (r->repeats - 1) * i / (REPEATS_JUDGED - 1), choice.numerics);
     ops_case_set_packed(r->large.call, NULL);
@@ -181,6 +187,7 @@ static bool runs_repeated(void *state) {
 
 static bool takes_a_batch(const example *e, int64_t least, bool each_solver) {
     repeated r = {.repeats = least / PERIOD + 2, .summed = -1};
+    r.has_batch_statistics = strstr(e->format, "mode=train");
     make_example(&r.small, e, PERIOD);
     int dy = -1;
     EACH_OPERAND (i, operand, r.small.live.call) {
