@@ -11,6 +11,15 @@
  * than a stretch apart, so that they fall into different sets of L1, a third of which they fill. */
 enum { STRIP_ROWS = 6, STRETCH_BYTES = 2048, STRIP_ROW_BYTES = STRETCH_BYTES + CACHE_LINE };
 
+/* Short rows would make little work for each call. So a strip may have several layers of STRIP_ROWS
+ * rows, side by side; only a single layer may lack some. */
+enum { MOST_LAYERS = 8 };
+
+/* From one layer to the next. Staging a row may write a vector past its end. */
+static inline int64_t layer_bytes(int64_t row_bytes) {
+    return round_up(row_bytes + CACHE_LINE / 2, CACHE_LINE);
+}
+
 /* Depths are padded to a multiple of this, with weights of zero. */
 enum { QUAD = 4 };
 
@@ -55,6 +64,10 @@ typedef struct int8_panels {
 typedef struct strip_sums {
     uint32_t *data;
     int64_t stride, rows, cols;
+    /* Optional: where each row will be stored as floats, to be fetched while it is summed. */
+    const char *y;
+    const int64_t *y_at;
+    int64_t y_bytes; /* of an element */
 } strip_sums;
 
 typedef struct dot_kernels {

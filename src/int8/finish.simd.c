@@ -8,7 +8,7 @@
 #include "int8/finish.h"
 #include "act/activate.h"
 #include "simd/integer.h"
-#include "simd/narrow.h"
+#include "simd/pairs.h"
 
 #include <math.h>
 
@@ -162,19 +162,24 @@ SIMD_INLINE void load_residual(const ending *n, place at, vf r[BYTE_VECTORS]) {
         r[v] = vf_mul(r[v], vf_set(n->residual_scale));
 }
 
+SIMD_INLINE void scale_sums(const ending *n, bool has_term, int64_t first, const uint32_t *sums,
+                            vf x_scale, vf y[BYTE_VECTORS]) {
+    UNROLLED_FOR (v, BYTE_VECTORS) {
+        int64_t j = first + v * LANES;
+        y[v] = vf_mul(vf_from_vu(vu_load(sums + j) + vu_load(n->addend + j)),
+                      vf_mul(vf_load(n->factor + j), x_scale));
+    }
+    if (has_term)
+        UNROLLED_FOR (v, BYTE_VECTORS)
+            y[v] = vf_add(y[v], vf_load(n->term + first + v * LANES));
+}
+
 /* Everything before the activation. */
 SIMD_INLINE void scale_group(const ending *n, place at, const uint32_t *sums, vf x_scale,
                              vf y[BYTE_VECTORS]) {
     const output_block *block = &n->out.block;
-    UNROLLED_FOR (v, BYTE_VECTORS) {
-        int64_t j = at.j + v * LANES;
-        y[v] = vf_mul(vf_from_vu(vu_load(sums + j) + vu_load(n->addend + j)),
-                      vf_mul(vf_load(n->factor + j), x_scale));
-    }
+    scale_sums(n, is_float(block->bias.dtype), at.j, sums, x_scale, y);
     vf other[BYTE_VECTORS];
-    if (is_float(block->bias.dtype))
-        UNROLLED_FOR (v, BYTE_VECTORS)
-            y[v] = vf_add(y[v], vf_load(n->term + at.j + v * LANES));
     if (block->epilogue->beta != 0) {
         load_floats(&block->y, at, other);
         UNROLLED_FOR (v, BYTE_VECTORS)
@@ -211,10 +216,10 @@ SIMD_INLINE vf x_scale_of(const ending *n, int64_t row) {
     return vf_set(n->out.x_scale.data ? float_of(n->out.x_scale, row) : 1);
 }
 
-static void in_one_pass(const ending *n, int64_t row, strip_sums sums) {
+static void in_one_pass(const ending *n, int64_t row, int64_t col, strip_sums sums) {
     for (int64_t i = row; i < row + sums.rows; i++, sums.data += sums.stride) {
         vf x_scale = x_scale_of(n, i), y[BYTE_VECTORS];
-        for (place at = {i, 0, sums.cols}; at.count > 0; at.j += GROUP, at.count -= GROUP) {
+        for (place at = {i, col, sums.cols - col}; at.count > 0; at.j += GROUP, at.count -= GROUP) {
             scale_group(n, at, sums.data, x_scale, y);
             store_group(n, at, y);
         }
@@ -248,11 +253,50 @@ SIMD_INLINE void requantize_group(const ending *n, int vectors, place at, strip_
 static void requantize(const ending *n, int64_t row, strip_sums sums) {
     place at = {row, 0, sums.cols};
     for (; at.count >= GROUP; at.j += GROUP, at.count -= GROUP)
-        requantize_group(n, BYTE_VECTORS, at, sums);
-    if (at.count > GROUP / 2)
-        requantize_group(n, BYTE_VECTORS, at, sums);
+        requantize_group(n, BYTE_VECTORS, (place){row, at.j, GROUP}, sums);
+    if (at.count == 2 * LANES)
+        requantize_group(n, 2, (place){row, at.j, 2 * LANES}, sums);
+    else if (at.count == 3 * LANES)
+        requantize_group(n, 3, (place){row, at.j, 3 * LANES}, sums);
     else if (at.count > 0)
-        requantize_group(n, BYTE_VECTORS / 2, at, sums);
+        requantize_group(n, BYTE_VECTORS, at, sums);
+}
+
+/* The same for contiguous floats with at most a bias, over the whole groups. */
+SIMD_INLINE void dequantize_as(ops_dtype dtype, bool clamps, const ending *n, int64_t row,
+                               strip_sums sums) {
+    const ending own = *n; /* which stores cannot change */
+    const bool has_term = is_float(own.out.block.bias.dtype);
+    for (int64_t i = row; i < row + sums.rows; i++, sums.data += sums.stride) {
+        const vf x_scale = x_scale_of(n, i);
+        void *to = float_at(dtype, own.out.block.y.data, own.out.block.y.at[i]);
+        for (int64_t j = 0; j < sums.cols; j += GROUP) {
+            vf y[BYTE_VECTORS];
+            scale_sums(&own, has_term, j, sums.data, x_scale, y);
+            UNROLLED_FOR (v, BYTE_VECTORS)
+                y[v] = clamps ? vf_clamp(y[v], vf_set(own.low), vf_set(own.high)) : y[v];
+            UNROLLED_FOR (pair, BYTE_VECTORS / 2)
+                store_pair_as(dtype, IN_ORDER, float_at(dtype, to, j + pair * PAIR), y[2 * pair],
+                              y[2 * pair + 1]);
+        }
+    }
+}
+
+static void dequantize(const ending *n, int64_t row, strip_sums sums) {
+    const int64_t cols = sums.cols, whole = cols / GROUP * GROUP;
+    sums.cols = whole;
+    if (n->out.block.epilogue->act.kind == OPS_ACT_NONE)
+        WITH_FLOAT_TYPE(n->out.block.y.dtype, dequantize_as, false, n, row, sums);
+    else
+        WITH_FLOAT_TYPE(n->out.block.y.dtype, dequantize_as, true, n, row, sums);
+    sums.cols = cols;
+    if (whole < cols)
+        in_one_pass(n, row, whole, sums);
+}
+
+static bool only_dequantizes(const output_block *block) {
+    return is_float(block->y.dtype) && block->y.col == 1 && !block->residual.data &&
+           block->epilogue->beta == 0;
 }
 
 static bool only_requantizes(const int8_output *out) {
@@ -302,8 +346,10 @@ static void finish_rows(const ending *n, int64_t row, strip_sums sums) {
             in_three_passes(n, row + i, sums.data + i * sums.stride);
     } else if (only_requantizes(&n->out)) {
         requantize(n, row, sums);
+    } else if (only_dequantizes(block)) {
+        dequantize(n, row, sums);
     } else {
-        in_one_pass(n, row, sums);
+        in_one_pass(n, row, 0, sums);
     }
 }
 

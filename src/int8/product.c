@@ -116,8 +116,21 @@ static int64_t depth_in_slot(weight_source source, int64_t depth) {
     return source == WEIGHTS_EACH_STRIP ? min64(depth, SHORT_STRETCH) : depth;
 }
 
-static int64_t sums_bytes(const machine *m, int64_t cols) {
+/* The sums of several layers take at most a quarter of L1. */
+enum { LAYERED_SUMS_BYTES = 8 << 10 };
+
+static int64_t layer_sums_bytes(const machine *m, int64_t cols) {
     return STRIP_ROWS * padded_columns(m, cols) * (int64_t)sizeof(uint32_t);
+}
+
+static int64_t sums_bytes(const machine *m, int64_t cols) {
+    return max64(layer_sums_bytes(m, cols), LAYERED_SUMS_BYTES);
+}
+
+int64_t strip_layers(const machine *m, const dot_kernels *k, int64_t depth, int64_t cols) {
+    int64_t side_by_side = STRETCH_BYTES / layer_bytes(depth * (STRETCH_BYTES / k->stretch));
+    return clamp64(min64(side_by_side, LAYERED_SUMS_BYTES / layer_sums_bytes(m, cols)), 1,
+                   MOST_LAYERS);
 }
 
 int64_t int8_slot_bytes(const machine *m, weight_source source, int64_t rows, int64_t cols,
@@ -194,7 +207,7 @@ typedef struct strip {
     void *staged;
     int64_t first_row;
     strip_sums sums;
-    uint32_t row_sums[STRIP_ROWS];
+    uint32_t row_sums[MOST_LAYERS * STRIP_ROWS];
 } strip;
 
 static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
@@ -204,7 +217,8 @@ static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
     bool is_first = s->first_row == 0;
     if (p->out.depth == 0)
         memset(s->sums.data, 0, (size_t)sums_bytes(p->launch->machine, p->cols.count));
-    memset(s->row_sums, 0, sizeof s->row_sums);
+    if (needs_row_sums(&p->out))
+        memset(s->row_sums, 0, sizeof s->row_sums);
     for (range depth = {0}; depth.first < p->out.depth; depth.first += stretch) {
         depth.count = min64(p->out.depth - depth.first, stretch);
         if (source == WEIGHTS_EACH_STRIP || (source == WEIGHTS_EACH_TASK && is_first))
@@ -224,6 +238,14 @@ static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
     }
 }
 
+/* Two short strips at the end are quicker than a full one and a very short one. */
+static int64_t next_rows(int64_t left, int64_t layers) {
+    int64_t whole = left / STRIP_ROWS - (left % STRIP_ROWS != 0);
+    return whole > 0           ? min64(whole, layers) * STRIP_ROWS
+           : left < STRIP_ROWS ? left
+                               : (left + 1) / 2;
+}
+
 void int8_product_run(int8_product *p, const epilogue *e) {
     const machine *m = p->launch->machine;
     const finish_kernels *finishing = SIMD_PICK(finish_kernels, m);
@@ -237,10 +259,13 @@ void int8_product_run(int8_product *p, const epilogue *e) {
     p->out.column_sums = w.totals;
 
     ending n = {p->out};
+    const int64_t layers = strip_layers(m, p->kernels, p->out.depth, p->cols.count);
+    const row_view *y = &p->out.block.y;
+    s.sums.y_bytes = dtypes[y->dtype].bytes;
+    s.sums.y = y->col == 1 && s.sums.y_bytes > 1 ? y->data : NULL;
     for (; s.first_row < p->rows.count; s.first_row += s.sums.rows) {
-        /* Two short strips at the end are quicker than a full one and a very short one. */
-        int64_t left = p->rows.count - s.first_row;
-        s.sums.rows = left <= STRIP_ROWS ? left : min64((left + 1) / 2, STRIP_ROWS);
+        s.sums.rows = next_rows(p->rows.count - s.first_row, layers);
+        s.sums.y_at = y->at + s.first_row;
         sum_strip(p, w, &s);
         if (s.first_row == 0) /* only now are the columns' sums sure to be known */
             finishing->start(&n, scratch);

@@ -64,6 +64,9 @@ typedef struct int8_shape {
 void int8_propose(const request *r, offers *to, const int8_shape *shape,
                   const weight_layout *layout);
 
+/* The most layers of a strip. */
+int64_t strip_layers(const machine *m, const dot_kernels *k, int64_t depth, int64_t cols);
+
 /* The slot that int8_product_start() needs. */
 int64_t int8_slot_bytes(const machine *m, weight_source source, int64_t rows, int64_t cols,
                         int64_t depth);

@@ -16,15 +16,23 @@ enum {
     MOST_TASKS_PER_THREAD = 16,     /* more are offered only where they must be */
     MAX_SLOT_BYTES = 4 << 20,
     TASK_CYCLES = 600,
+    COLUMN_CYCLES = 3, /* for its part of the ending */
     STRIP_CYCLES = 80,
     TILE_CYCLES = 25,
     RUN_CYCLES = 10,
+    SHARED_ROW_CYCLES = 250,
 };
 
 static double row_cycles(const machine *m, const int8_shape *s, int64_t cols) {
     double far = (double)s->m * (double)s->k / s->x_reuse > (double)m->l2_bytes / 2 ? STREAMED : 0;
     double staging = s->x_step == 1 && s->k >= QUAD * s->runs ? 0.08 : 1.2;
-    return (double)s->k * (staging + 2 * far / s->x_reuse) + (double)s->runs * RUN_CYCLES +
+    /* Where threads share a row of y, each one's prefetcher takes lines from the other. */
+    double bytes = (double)(cols * dtypes[s->epilogue->dtype[PRODUCT_Y]].bytes);
+    double shared = cols < s->n && m->threads > 1
+                        ? fmin(bytes / 2, SHARED_ROW_CYCLES) *
+                              fmin((double)(m->threads * cols) / (double)s->n, 1)
+                        : 0;
+    return shared + (double)s->k * (staging + 2 * far / s->x_reuse) + (double)s->runs * RUN_CYCLES +
            ending_cycles(m, s->epilogue, s->contiguous_y, cols);
 }
 
@@ -57,9 +65,11 @@ static void offer_partition(const request *r, offers *to, const int8_shape *s, c
     double strips = (double)ceil_div(rows, STRIP_ROWS);
     double tiles = (double)(ceil_div(cols, k->width) * ceil_div(s->k, k->stretch));
     double vectors = (double)(max64(rows, 2) * ceil_div(cols, m->lanes));
-    double cycles = TASK_CYCLES + (double)cols + strips * (STRIP_CYCLES + tiles * TILE_CYCLES) +
-                    vectors * (double)ceil_div(s->k, QUAD) * k->cycles +
-                    (double)rows * row_cycles(m, s, cols) + weight_cycles(m, s, knob, strips, cols);
+    double cycles =
+        TASK_CYCLES + (double)cols * COLUMN_CYCLES +
+        strips * (STRIP_CYCLES / (double)strip_layers(m, k, s->k, cols) + tiles * TILE_CYCLES) +
+        vectors * (double)ceil_div(s->k, QUAD) * k->cycles + (double)rows * row_cycles(m, s, cols) +
+        weight_cycles(m, s, knob, strips, cols);
 
     /* The first part is the largest; where there are many, the mean counts. */
     int64_t parts = knob[INT8_ROW_PARTS] * knob[INT8_COL_PARTS];

@@ -47,18 +47,43 @@ static void transpose_strip(const uint8_t *strip, int64_t depth, uint64_t *to) {
     }
 }
 
-/* Each lane is a row. Only its lowest byte is not zero, so of an excess only the weight counts. */
+/* Excesses that are loaded together. Where loads may not pass stores of unknown address, as in
+ * many virtual machines, each batch waits for the one before. */
+enum { BATCH = 4 };
+
+/* Each lane is a row. Its high half is zero, so of an excess only the weight counts. A column's sum
+ * grows in a register, and is stored each time. */
+SIMD_INLINE vu add_batch(int count, const excess *e, const uint64_t *x, vu sum, vu *columns) {
+    vu sums[BATCH], *to[BATCH];
+    UNROLLED_FOR (i, BATCH)
+        if (i < count) {
+            vu word = vu_set_from(e + i), rows = vu_load_bytes((const uint8_t *)&x[e[i].pair]);
+            sum = (sum & (vu)((vbits)word >> 31)) + (vu)X86(madd_epi16)((vi)rows, (vi)word);
+            sums[i] = sum, to[i] = columns + e[i].column;
+        }
+    UNROLLED_FOR (i, BATCH)
+        if (i < count)
+            *to[i] = sums[i];
+    return sum;
+}
+
+SIMD_INLINE void sum_columns(const excess *e, const excess *end, const uint64_t *x,
+                             vu columns[WIDTH_OF_PANEL]) {
+    vu sum = vu_set(0);
+    UNROLLED_FOR (column, WIDTH_OF_PANEL)
+        columns[column] = sum;
+    for (; end - e >= BATCH; e += BATCH)
+        sum = add_batch(BATCH, e, x, sum, columns);
+    for (; e < end; e++)
+        sum = add_batch(1, e, x, sum, columns);
+}
+
 static void add_by_column(excess_span span, const uint8_t *strip, int64_t depth, strip_sums s) {
     uint64_t x[STRETCH_BYTES / 2 + 1]; /* the widest vectors load past the last one */
     transpose_strip(strip, depth, x);
     for (int64_t j = 0; j < s.cols; j += WIDTH_OF_PANEL, span.first++) {
         vu columns[WIDTH_OF_PANEL];
-        UNROLLED_FOR (column, WIDTH_OF_PANEL)
-            columns[column] = vu_set(0);
-        for (const excess *e = span.all + span.first[0], *end = span.all + span.first[1]; e < end;
-             e++)
-            columns[e->column] =
-                dot_add(columns[e->column], vu_load_bytes((uint8_t *)&x[e->pair]), vu_set_from(e));
+        sum_columns(span.all + span.first[0], span.all + span.first[1], x, columns);
         for (int64_t first = 0; first < WIDTH_OF_PANEL && j + first < s.cols; first += LANES) {
             vf rows[LANES];
             UNROLLED_FOR (i, LANES)
@@ -76,14 +101,18 @@ static void add_by_column(excess_span span, const uint8_t *strip, int64_t depth,
 static void add_excesses(excess_span span, const void *strip, int64_t depth,
                          const strip_sums *sums) {
     int64_t count = span.first[ceil_div(sums->cols, WIDTH_OF_PANEL)] - span.first[0];
-    if (count == 0)
-        return;
-    if (sums->rows == 1)
-        add_by_element(1, span, strip, *sums);
-    else if (count * 2 * sums->rows < depth / 4 + 2 * sums->cols)
-        add_by_element(sums->rows, span, strip, *sums);
-    else
-        add_by_column(span, strip, depth, *sums);
+    strip_sums layer = *sums;
+    layer.rows = min64(sums->rows, STRIP_ROWS);
+    const uint8_t *x = strip;
+    for (int64_t i = 0; count && i < sums->rows; i += STRIP_ROWS, x += layer_bytes(depth)) {
+        layer.data = sums->data + i * sums->stride;
+        if (layer.rows == 1)
+            add_by_element(1, span, x, layer);
+        else if (count * 2 * layer.rows < depth / 4 + 2 * layer.cols)
+            add_by_element(layer.rows, span, x, layer);
+        else
+            add_by_column(span, x, depth, layer);
+    }
 }
 
 const split_kernels SIMD_NAME(split_kernels) = {STRIP_KERNELS, add_excesses};

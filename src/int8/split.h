@@ -10,10 +10,12 @@
 
 #include "int8/dot.h"
 
+/* A list is in the order of the columns. The kernel loads the first four bytes as one word. */
 typedef struct excess {
-    int8_t weight;
-    uint8_t column; /* within its panel */
-    uint16_t pair;  /* within its stretch; the excess is the first term's */
+    int16_t weight;
+    uint8_t column;   /* within its panel */
+    int8_t continues; /* -1 if the one before has this column too, and else 0 */
+    uint16_t pair;    /* within its stretch; the excess is the first term's */
 } excess;
 
 /* It follows the panels of a matrix. Where the list of each panel and stretch starts is
@@ -42,7 +44,7 @@ static inline excess *excesses_of(const excess_lists *lists) {
 /* Zeros if the instruction set has no use for them. */
 typedef struct split_kernels {
     dot_kernels dot; /* with the usual width */
-    /* Adds what a strip owes to the excesses. It may change all STRIP_ROWS rows of the sums. */
+    /* Adds what a strip owes to the excesses. It may change all STRIP_ROWS rows of a layer. */
     void (*add_excesses)(excess_span span, const void *strip, int64_t depth,
                          const strip_sums *sums);
 } split_kernels;

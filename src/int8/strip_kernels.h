@@ -6,6 +6,7 @@
 #define OPS_INT8_STRIP_KERNELS_H
 
 #include "int8/dot.h"
+#include "simd/accumulate.h"
 #include "simd/integer.h"
 
 enum { VECTORS = REGISTERS >= 32 ? 4 : 2, WIDTH_OF_PANEL = VECTORS * LANES };
@@ -22,30 +23,48 @@ SIMD_INLINE void add_step(int rows, int vectors, const char *x, const int8_t *w,
             weights[v] = dot_load(w + v * LANES * DOT_TERMS);
     UNROLLED_FOR (i, STRIP_ROWS) {
         vu input = vu_set_from(x + i * STRIP_ROW_BYTES);
-        UNROLLED_FOR (v, VECTORS)
+        UNROLLED_FOR (v, VECTORS) {
+#ifdef DOT_LACKS_A_REGISTER
+            if (rows == STRIP_ROWS && v == VECTORS - 1 && v < vectors) {
+                sums[i][v] = dot_add_from(sums[i][v], input, w + v * LANES * DOT_TERMS);
+                continue;
+            }
+#endif
             if (i < rows && v < vectors)
                 sums[i][v] = dot_add(sums[i][v], input, weights[v]);
+        }
     }
 }
 
 SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int64_t depth,
                       uint32_t *to, int64_t stride, bool resume) {
     vu sums[STRIP_ROWS][VECTORS];
+    const uint32_t *from = to;
     UNROLLED_FOR (i, STRIP_ROWS)
         UNROLLED_FOR (v, VECTORS)
-            if (i < rows && v < vectors)
-                sums[i][v] = resume ? vu_load(to + i * stride + v * LANES) : vu_set(0);
-    for (int64_t left = depth; left > 0;
-         left -= QUAD, x += QUAD * sizeof(dot_input), w += QUAD_BYTES) {
+            sums[i][v] = vu_set(0);
+    if (resume)
+        UNROLLED_FOR (i, STRIP_ROWS) {
+            UNROLLED_FOR (v, VECTORS)
+                if (i < rows && v < vectors)
+                    sums[i][v] = vu_load(from + v * LANES);
+            from += i + 1 < rows ? stride : 0;
+            OPAQUE(from);
+        }
+    const char *end = x + depth * sizeof(dot_input);
+    for (; x < end; x += QUAD * sizeof(dot_input), w += QUAD_BYTES) {
         prefetch_floats((const void *)w, PREFETCH_BYTES, QUAD_BYTES / sizeof(float));
         add_step(rows, vectors, x, w, sums);
         if (sizeof(dot_input) > 1)
             add_step(rows, vectors, x + sizeof(uint32_t), w + STEP_BYTES, sums);
     }
-    UNROLLED_FOR (i, STRIP_ROWS)
+    UNROLLED_FOR (i, STRIP_ROWS) {
         UNROLLED_FOR (v, VECTORS)
             if (i < rows && v < vectors)
-                vu_store(to + i * stride + v * LANES, sums[i][v]);
+                vu_store(to + v * LANES, sums[i][v]);
+        to += i + 1 < rows ? stride : 0;
+        OPAQUE(to);
+    }
 }
 
 /* Each shape is a function of its own, which keeps the registers of one from troubling another's.
@@ -72,13 +91,28 @@ enum { MOST_VECTORS = 4 };
 
 EACH_TILE(DEFINE_TILE)
 
-static void multiply(const void *strip, int8_panels w, int64_t depth, const strip_sums *sums,
+/* Stores that all miss the caches at once would stall the core, so each tile fetches its own. */
+SIMD_INLINE void fetch_outputs(const strip_sums *sums, int64_t row, int64_t col) {
+    UNROLLED_FOR (i, STRIP_ROWS)
+        prefetch_floats((const void *)sums->y, (sums->y_at[row + i] + col) * sums->y_bytes,
+                        WIDTH_OF_PANEL);
+}
+
+static void multiply(const void *strip, int8_panels w, int64_t depth, const strip_sums *given,
                      bool resume) {
     static tile_function *const tiles[STRIP_ROWS * MOST_VECTORS] = {EACH_TILE(NAME_TILE)};
-    for (int64_t j = 0; j < sums->cols; j += WIDTH_OF_PANEL, w.data += w.stride) {
-        int64_t vectors = min64((sums->cols - j + LANES - 1) / LANES, VECTORS);
-        tiles[(sums->rows - 1) * MOST_VECTORS + vectors - 1](strip, w.data, depth, sums->data + j,
-                                                             sums->stride, resume);
+    const strip_sums sums = *given;
+    const int64_t rows = min64(sums.rows, STRIP_ROWS),
+                  layer = layer_bytes(depth * (int64_t)sizeof(dot_input));
+    for (int64_t j = 0; j < sums.cols; j += WIDTH_OF_PANEL, w.data += w.stride) {
+        int64_t vectors = min64((sums.cols - j + LANES - 1) / LANES, VECTORS);
+        tile_function *add_tile = tiles[(rows - 1) * MOST_VECTORS + vectors - 1];
+        const char *x = strip;
+        for (int64_t i = 0; i < sums.rows; i += STRIP_ROWS, x += layer) {
+            if (sums.y && rows == STRIP_ROWS)
+                fetch_outputs(&sums, i, j);
+            add_tile(x, w.data, depth, sums.data + i * sums.stride + j, sums.stride, resume);
+        }
     }
 }
 
@@ -116,16 +150,18 @@ SIMD_INLINE void stage_pieces(dot_input *to, const uint8_t *from, int64_t count,
     stage_piece(to + count - piece, from + count - piece, piece, flip);
 }
 
-SIMD_INLINE void stage_run(dot_input *to, const uint8_t *from, int64_t step, int64_t count,
-                           uint8_t flip) {
-    if (step == 1 && sizeof *to == 1 && count >= VECTOR_BYTES)
-        stage_pieces(to, from, count, VECTOR_BYTES, flip);
-    else if (step == 1 && count >= 16)
-        stage_pieces(to, from, count, 16, flip);
-    else if (step == 1 && count >= 8)
-        stage_pieces(to, from, count, 8, flip);
-    else if (step == 1 && count >= 4)
-        stage_pieces(to, from, count, 4, flip);
+/* Calls function(piece, ...) with the largest piece that fits so many contiguous bytes, or 0. */
+#define WITH_PIECE(bytes, function, ...)                                                           \
+    (sizeof(dot_input) == 1 && (bytes) >= VECTOR_BYTES ? function(VECTOR_BYTES, __VA_ARGS__)       \
+     : (bytes) >= 16                                   ? function(16, __VA_ARGS__)                 \
+     : (bytes) >= 8                                    ? function(8, __VA_ARGS__)                  \
+     : (bytes) >= 4                                    ? function(4, __VA_ARGS__)                  \
+                                                       : function(0, __VA_ARGS__))
+
+SIMD_INLINE void stage_run(int piece, dot_input *to, const uint8_t *from, int64_t step,
+                           int64_t count, uint8_t flip) {
+    if (piece)
+        stage_pieces(to, from, count, piece, flip);
     else
         for (int64_t i = 0; i < count; i++, from += step)
             to[i] = staged(*from ^ flip);
@@ -157,8 +193,9 @@ SIMD_INLINE void put_run(cursor *c, const int8_input *x, int64_t offset, int64_t
     int64_t start = c->at;
     range part = advance(c, count);
     if (part.count > 0)
-        stage_run(c->row + part.first, x->data + (offset + (part.first - start) * x->step), x->step,
-                  part.count, x->flip);
+        WITH_PIECE(x->step == 1 ? part.count : 0, stage_run, c->row + part.first,
+                   x->data + (offset + (part.first - start) * x->step), x->step, part.count,
+                   x->flip);
 }
 
 SIMD_INLINE bool is_inside(const input_axis *a, int64_t row, int64_t tap) {
@@ -197,9 +234,15 @@ static __attribute__((noinline)) void stage_window(const int8_input *x, int64_t 
                 put_padding(&c, x, x->axis[WIDTH].taps * x->channels);
 }
 
-SIMD_INLINE dot_input *row_of(const void *strip, int64_t i) {
-    return (dot_input *)((char *)strip + i * STRIP_ROW_BYTES);
-}
+/* Runs a statement with each of a strip's rows as `row`, counted by i. */
+#define EACH_ROW(i, row, strip, rows, depth, ...)                                                  \
+    for (int64_t first = 0, layer = 0; first < (rows);                                             \
+         first += STRIP_ROWS, layer += layer_bytes((depth) * (int64_t)sizeof(dot_input))) {        \
+        dot_input *row = (dot_input *)((char *)(strip) + layer);                                   \
+        for (int64_t i = first, end = min64(first + STRIP_ROWS, rows); i < end;                    \
+             i++, row += STRIP_ROW_BYTES / sizeof *row)                                            \
+            __VA_ARGS__;                                                                           \
+    }
 
 SIMD_INLINE bool is_interior(const int8_input *x, int64_t row) {
     bool inside = is_inside(&x->axis[DEPTH], row, 0);
@@ -210,46 +253,57 @@ SIMD_INLINE bool is_interior(const int8_input *x, int64_t row) {
     return inside;
 }
 
-/* Most windows are a few runs of one length, with no padding and in one stretch. */
-static __attribute__((noinline)) void stage_windows(const int8_input *x, range rows, range depth,
-                                                    void *strip) {
-    const int64_t runs = x->axis[HEIGHT].taps, length = x->axis[WIDTH].taps * x->channels;
-    const int64_t apart = x->axis[HEIGHT].step;
-    const uint8_t flip = x->flip;
-    bool is_plain =
-        x->step == 1 && taps_join(x) && x->axis[DEPTH].taps == 1 && depth.count == runs * length;
-    for (int64_t i = 0, row = rows.first; i < rows.count; i++, row++) {
-        dot_input *to = row_of(strip, i);
-        if (!is_plain || !is_interior(x, row)) {
+/* Most windows are a few runs of one length, with no padding and in one stretch. `piece` is that
+ * of stage_pieces(), or 0 if there are no such windows. */
+SIMD_INLINE void stage_windows(int piece, const int8_input *x, range rows, range depth,
+                               void *strip) {
+    const int8_input own = *x; /* which stores of bytes cannot change */
+    const int64_t runs = own.axis[HEIGHT].taps, length = own.axis[WIDTH].taps * own.channels;
+    EACH_ROW (i, to, strip, rows.count, depth.count, {
+        const int64_t row = rows.first + i;
+        if (piece && is_interior(&own, row)) {
+            const uint8_t *corner = own.data + own.at[row];
+            for (int64_t h = 0; h < runs; h++)
+                stage_pieces(to + h * length, corner + h * own.axis[HEIGHT].step, length, piece,
+                             own.flip);
+        } else {
             stage_window(x, row, (cursor){to, -depth.first, depth.count});
-            continue;
         }
-        const uint8_t *corner = x->data + x->at[row];
-        for (int64_t h = 0; h < runs; h++)
-            stage_run(to + h * length, corner + h * apart, 1, length, flip);
-    }
+    })
+        ;
+}
+
+SIMD_INLINE void stage_rows(int piece, const int8_input *x, range rows, range depth, void *strip) {
+    const uint8_t *data = x->data + depth.first * x->step, flip = x->flip;
+    const int64_t step = x->step, *at = x->at + rows.first;
+    EACH_ROW (i, to, strip, rows.count, depth.count,
+              stage_run(piece, to, data + at[i], step, depth.count, flip))
+        ;
 }
 
 static void stage(const int8_input *x, range rows, range depth, void *strip) {
-    const uint8_t *data = x->data, flip = x->flip;
-    const int64_t step = x->step, *at = x->at + rows.first;
-    if (x->has_window)
-        stage_windows(x, rows, depth, strip);
-    else
-        for (int64_t i = 0; i < rows.count; i++)
-            stage_run(row_of(strip, i), data + at[i] + depth.first * step, step, depth.count, flip);
-    for (int64_t i = 0; depth.count % QUAD && i < rows.count; i++)
-        memset(row_of(strip, i) + depth.count, 0, QUAD * sizeof(dot_input));
+    if (x->has_window) {
+        int64_t length = x->axis[WIDTH].taps * x->channels;
+        bool is_plain = taps_join(x) && x->axis[DEPTH].taps == 1 &&
+                        depth.count == x->axis[HEIGHT].taps * length;
+        WITH_PIECE(is_plain && x->step == 1 ? length : 0, stage_windows, x, rows, depth, strip);
+    } else {
+        WITH_PIECE(x->step == 1 ? depth.count : 0, stage_rows, x, rows, depth, strip);
+    }
+    if (depth.count % QUAD)
+        EACH_ROW (i, row, strip, rows.count, depth.count,
+                  memset(row + depth.count, 0, QUAD * sizeof *row))
+            ;
 }
 
 static void sum_rows(const void *strip, int64_t rows, int64_t depth, uint32_t *totals) {
-    for (int64_t i = 0; i < rows; i++) {
-        const dot_input *row = row_of(strip, i);
+    EACH_ROW (i, row, strip, rows, depth, {
         int32_t total = 0;
         for (int64_t p = 0; p < depth; p++)
             total += row[p];
         totals[i] += (uint32_t)total;
-    }
+    })
+        ;
 }
 
 /* Packing, in blocks of LANES columns and LANES quads. */

@@ -14,7 +14,8 @@
  *   DOT_CYCLES                   the time that dot_add() takes on a typical core
  *
  * A file that defines DOT_MAY_SATURATE first gets DOT_SATURATES where there is a quicker dot_add()
- * whose sums of two neighbouring products saturate 16 bits.
+ * whose sums of two neighbouring products saturate 16 bits. It needs a register for a constant, so
+ * where that leaves none for some weights, dot_add_from(sum, x, from) reads them each time.
  *
  * A *.dot.c file is compiled for each instruction set as a *.simd.c file is, and again with
  * SIMD_DOT for each that extends another with byte dot products. */

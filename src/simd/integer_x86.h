@@ -122,18 +122,24 @@ SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
 #elif defined(DOT_MAY_SATURATE)
 
 #define DOT_SATURATES
-#define DOT_CYCLES 1.1
+#define DOT_CYCLES 1.05
+
+SIMD_INLINE vu add_pairs(vu sum, vi pairs) {
+    return add_to(sum, X86(madd_epi16)(pairs, X86(set1_epi16)(1)));
+}
 
 SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
-    vi pairs = X86(maddubs_epi16)((vi)x, (vi)w);
-#ifdef OPS_SIMD_AVX2_H /* a tile leaves no register for the ones */
-    static const vshorts ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(pairs) : "m"(ones));
-    return add_to(sum, pairs);
-#else
-    return add_to(sum, X86(madd_epi16)(pairs, X86(set1_epi16)(1)));
-#endif
+    return add_pairs(sum, X86(maddubs_epi16)((vi)x, (vi)w));
 }
+
+#ifdef OPS_SIMD_AVX2_H
+#define DOT_LACKS_A_REGISTER
+
+SIMD_INLINE vu dot_add_from(vu sum, vu x, const int8_t *from) {
+    __asm__ volatile("vpmaddubsw %1, %0, %0" : "+x"(x) : "m"(*(const int8_t(*)[sizeof(vu)])from));
+    return add_pairs(sum, (vi)x);
+}
+#endif
 
 #else
 

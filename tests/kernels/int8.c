@@ -16,6 +16,18 @@ TEST(every_tile_edge_is_exact) {
                        m % 3 == 0, RANDOM_WORD("u8", "s8"));
 }
 
+TEST(short_rows_are_exact_in_several_layers) {
+    static const char *const endings[] = {"", "b_zero_point=1",
+                                          "scale=1 bias=1 output=bf16 act=relu",
+                                          "scale=1 bias=1 y_scale=1 output=u8"};
+    static const int depths[] = {3, 32, 61, 130, 480}, widths[] = {16, 24, 32, 43};
+    for (int i = 0; i < LENGTH(depths); i++)
+        for (int j = 0; j < LENGTH(endings) * LENGTH(widths); j++)
+            check_case("gemm m=%d n=%d k=%d dtype=u8 packed=%d %s", random_between(12, 110),
+                       widths[j % LENGTH(widths)], depths[i], (i + j) % 2,
+                       endings[j / LENGTH(widths)]);
+}
+
 TEST(every_mix_of_signs_and_zero_points_is_exact) {
     static const char *const bytes[] = {"u8", "s8"}, *const extents[] = {"0", "1", "row"};
     for (int i = 0; i < 24; i++)
