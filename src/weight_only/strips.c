@@ -23,7 +23,8 @@ static strips lay_out(const machine *m, const gemm_problem *p, int64_t depth, in
     int64_t scales = bytes_of(s.value_type, round_up(depth, WORD_DEPTH) * m->lanes);
     int64_t zeros = scales + bytes_of(s.scale_type, groups * m->lanes);
     /* An odd number of lines keeps the strips in different sets of a cache. */
-    int64_t lines = ceil_div(zeros + bytes_of(s.zero_type, groups * m->lanes), CACHE_LINE);
+    int64_t lines =
+        ceil_div(zeros + bytes_of(s.zero_type, groups * m->lanes) + HALF_BYTES, CACHE_LINE);
     s.stride = (lines | 1) * CACHE_LINE;
     if (memory)
         s.values = memory, s.scales = memory + scales, s.zeros = memory + zeros;

@@ -14,6 +14,7 @@
 
 enum {
     WORD_DEPTH = 8, /* a multiple of the depths in any word */
+    HALF_BYTES = 2, /* of a word; kernels read so many past the values */
     STRIPS_AT_ONCE = 4,
     ROWS_AT_ONCE = 4 /* of a; more take further passes */
 };

@@ -6,8 +6,9 @@
  *     word | exponent   s 11111111 xxxxxxx dddd cccc bbbb aaaa
  *     & mask            0 10010010 0000000 0000 0000 bbbb 0000    = 2^19 + b
  *
- * and subtracting 2^19 plus the zero point is exact. The upper half of the word follows, shifted
- * down. The scale multiplies the sum of a piece of the depth that lies within one group.
+ * and subtracting 2^19 plus the zero point is exact. The upper half of the word follows, loaded
+ * from two bytes further on. The scale multiplies the sum of a piece of the depth that lies within
+ * one group.
  *
  * Registers: up to 8 sums (4 strips by 2 rows, or 2 by 4), the strips' words, and 4 masks. */
 #include "weight_only/words.h"
@@ -16,9 +17,10 @@
 
 enum {
     LONGEST_PIECE = 256, /* each is summed from zero */
-    HALF_BITS = WORD_BITS / 2,
+    HALF_BITS = 8 * HALF_BYTES,
     HALF_FIELDS = 4, /* at most */
-    AHEAD_BYTES = 512
+    AHEAD_BYTES = 1024,
+    GROUPS_AHEAD = 8
 };
 
 #define EACH_OF(i, count, most)                                                                    \
@@ -80,7 +82,7 @@ SIMD_INLINE void set_zero(coding c, parameters *to, vf zero, vf bias) {
 SIMD_INLINE vf weight_at(coding c, const char *values, int i, const masks *m,
                          const parameters *of) {
     int fields = HALF_BITS / c.bits;
-    vwords half = load_words(values) >> i / fields * HALF_BITS | m->exponent;
+    vwords half = load_words(values + i / fields * HALF_BYTES) | m->exponent;
     vf w = c.bits == 16 ? vf_load_as(c.float_type, values + i * sizeof(vf) / 2)
                         : vf_sub((vf)(half & m->field[i % fields]), of->offsets[i % fields]);
     return c.float_zeros ? vf_sub(w, of->zero) : w;
@@ -110,6 +112,10 @@ SIMD_INLINE piece before_pieces(const strips *b, range depth) {
 
 SIMD_INLINE bool next_piece(const strips *b, int step, piece *p) {
     p->first += p->count;
+    if (p->count == b->group_size && p->count >= step && p->first + p->count <= p->end) {
+        p->group++, p->group_end += p->count; /* one whole group follows another */
+        return true;
+    }
     if (p->first == p->group_end)
         p->group++, p->group_end += b->group_size;
     int64_t count = min64(min64(p->group_end, p->end) - p->first, LONGEST_PIECE);
@@ -150,11 +156,12 @@ SIMD_INLINE int strips_for(int rows) {
 SIMD_INLINE void add_steps(coding c, int rows, const tile *t, piece p, const masks *m,
                            const parameters *of, vf sums[][STRIPS_AT_ONCE]) {
     const int step = WORD_BITS / c.bits, width = strips_for(rows);
-    const char *values = t->b->values + p.first / step * sizeof(vf);
+    const char *values = t->b->values + (uint64_t)p.first / step * sizeof(vf);
     const float *a = t->a.data + (p.first - t->a_first);
     for (const float *end = a + p.count; a < end; a += step, values += sizeof(vf)) {
         CONCEAL(m);
         CONCEAL(of);
+        CONCEAL(values);
         EACH_OF (s, width, STRIPS_AT_ONCE)
             prefetch_floats((const float *)(values + t->at[s]), AHEAD_BYTES, 1);
         EACH_OF (i, step, WORD_DEPTH) {
@@ -168,6 +175,17 @@ SIMD_INLINE void add_steps(coding c, int rows, const tile *t, piece p, const mas
     }
 }
 
+SIMD_INLINE void add_scaled(ops_dtype scale_type, int rows, int count, const tile *t,
+                            const char *scales, int64_t group, vf sums[][STRIPS_AT_ONCE]) {
+    EACH_OF (s, count, STRIPS_AT_ONCE) {
+        vf scale = row_of(scale_type, scales + t->at[s], group, 1);
+        EACH_OF (r, rows, ROWS_AT_ONCE) {
+            float *total = t->sums.data + r * t->sums.row + s * LANES;
+            vf_store(total, vf_fma(sums[r][s], scale, vf_load(total)));
+        }
+    }
+}
+
 SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range depth) {
     const tile t = *given;
     const strips b = *t.b;
@@ -175,6 +193,8 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
     const coding with_floats = {c.bits, c.float_type, true};
     const vf bias = vf_set((float)bias_of(b.value_type));
     const masks m = masks_of(c.bits);
+    const int64_t scale_row = bytes_of(b.scale_type, LANES),
+                  zero_row = bytes_of(b.zero_type, LANES);
     parameters of[STRIPS_AT_ONCE];
     EACH_OF (s, width, STRIPS_AT_ONCE)
         set_zero(c, &of[s], vf_zero(), bias);
@@ -185,6 +205,12 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
             continue;
         }
         vf sums[ROWS_AT_ONCE][STRIPS_AT_ONCE] = {0};
+        EACH_OF (s, c.bits < 16 ? width : 0, STRIPS_AT_ONCE) {
+            prefetch_floats((const void *)b.scales, t.at[s] + (p.group + GROUPS_AHEAD) * scale_row,
+                            1);
+            prefetch_floats((const void *)b.zeros, t.at[s] + (p.group + GROUPS_AHEAD) * zero_row,
+                            1);
+        }
         if (b.zero_type == OPS_F32) {
             EACH_OF (s, width, STRIPS_AT_ONCE)
                 of[s].zero = row_of(OPS_F32, b.zeros + t.at[s], p.group, 0);
@@ -194,13 +220,11 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
                 set_zero(c, &of[s], row_of(OPS_BF16, b.zeros + t.at[s], p.group, 0), bias);
             add_steps(c, rows, &t, p, &m, of, sums);
         }
-        EACH_OF (s, min64(width, t.strips), STRIPS_AT_ONCE) {
-            vf scale = row_of(b.scale_type, b.scales + t.at[s], p.group, 1);
-            EACH_OF (r, rows, ROWS_AT_ONCE) {
-                float *total = matrix_at(t.sums, r, (int64_t)s * LANES).data;
-                vf_store(total, vf_fma(sums[r][s], scale, vf_load(total)));
-            }
-        }
+        if (rows == 1 && t.strips == width && b.scale_type)
+            WITH_FLOAT_TYPE(b.scale_type, add_scaled, rows, width, &t, b.scales, p.group, sums);
+        else
+            add_scaled(b.scale_type, rows, (int)min64(width, t.strips), &t, b.scales, p.group,
+                       sums);
     }
 }
 
