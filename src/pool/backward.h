@@ -19,6 +19,13 @@ static inline int64_t extent_of(const pool_axis *a) {
     return min64((a->taps - 1) * a->dilation + 1, a->in);
 }
 
+/* The most windows that meet so many neighbouring pixels. */
+static inline int64_t windows_meeting(const pool_axis *a, int64_t pixels) {
+    return min64(a->adaptive ? ceil_div(pixels * a->out, a->in) + 1
+                             : (pixels - 1 + (a->taps - 1) * a->dilation) / a->stride + 1,
+                 a->out);
+}
+
 /* The windows that may hold an input position: all do, unless their dilation steps over it. */
 static inline range windows_over(const pool_axis *a, int64_t in) {
     int64_t first, last;

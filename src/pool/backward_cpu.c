@@ -5,23 +5,18 @@
 #include "pool/gather.h"
 
 /* The parts that each axis and the channels are cut into, the kind of stores, and the kernel. */
-enum { KNOB_CHANNELS = AXES, KNOB_STREAM, KNOB_ROWS };
+enum { KNOB_CHANNELS = AXES, KNOB_STREAM, KNOB_METHOD };
+enum { BY_CHANNELS, BY_ROWS, BY_PLANES };
 
 enum {
-    EXTENTS = 4,           /* of a tile, in windows: those at its edges are searched twice */
-    TILE_PIXELS = 1024,    /* along an axis, which bounds its tables */
-    TILE_CHANNELS = 1024,  /* likewise */
-    RING_BYTES = 48 << 10, /* leaves the slot on the stack */
+    EXTENTS = 4,            /* of a tile, in windows: those at its edges are searched twice */
+    TILE_PIXELS = 1024,     /* along an axis, which bounds its tables */
+    TILE_CHANNELS = 1024,   /* likewise */
+    RING_BYTES = 48 << 10,  /* leaves the slot on the stack */
+    PLANE_BYTES = 24 << 10, /* likewise, beside the tables */
     ROW_CYCLES = 40,
     GATHER_CYCLES = 2
 };
-
-/* The most windows that meet so many neighbouring pixels. */
-static int64_t windows_meeting(const pool_axis *a, int64_t pixels) {
-    return min64(a->adaptive ? ceil_div(pixels * a->out, a->in) + 1
-                             : (pixels - 1 + (a->taps - 1) * a->dilation) / a->stride + 1,
-                 a->out);
-}
 
 static bool is_whole(const pool_axis *a) {
     return a->out == 1 && a->taps == a->in && a->dilation == 1 && !a->pad_before && !a->pad_after;
@@ -51,12 +46,16 @@ typedef struct room {
     int64_t pitch, entry_floats, scratch_floats, entries, bytes;
 } room;
 
+static bool along_rows(const int64_t *knob) {
+    return knob[KNOB_METHOD] != BY_CHANNELS;
+}
+
 static int64_t channel_unit(const int64_t *knob) {
-    return knob[KNOB_ROWS] ? 1 : MAX_LANES;
+    return along_rows(knob) ? 1 : MAX_LANES;
 }
 
 static int64_t axis_unit(const int64_t *knob, int axis) {
-    return knob[KNOB_ROWS] && axis == WIDTH ? MAX_LANES : 1;
+    return along_rows(knob) && axis == WIDTH ? MAX_LANES : 1;
 }
 
 static int64_t table_bytes(int64_t count) {
@@ -74,7 +73,9 @@ static room room_for(const pool_problem *p, const int64_t *knob) {
         r.ring *= 2;
     r.entries = r.ring * r.windows[DEPTH];
     bool is_max = p->mode == OPS_POOL_MAX;
-    if (knob[KNOB_ROWS]) {
+    if (knob[KNOB_METHOD] == BY_PLANES) {
+        r.entries = 0, r.scratch_floats = plane_room_of(p).floats;
+    } else if (knob[KNOB_METHOD] == BY_ROWS) {
         r.pitch = round_up(r.pixels[WIDTH], MAX_LANES);
         r.entry_floats = r.pitch * (is_max ? 2 * windows_meeting(&p->axis[WIDTH], 1) : 1);
         r.scratch_floats = row_scratch_floats(&p->axis[WIDTH], r.windows[WIDTH]);
@@ -93,6 +94,7 @@ typedef struct dpool_run {
     const launch *launch;
     pool_backward_problem problem;
     const gather_method *method;
+    const plane_kernels *planes;
     room room;
 } dpool_run;
 
@@ -228,6 +230,9 @@ static void run_task(const void *state, int64_t task, void *slot) {
                 {&r->problem, .pitch = r->room.pitch,
                  .stream = knob[KNOB_STREAM] && !r->problem.accumulate}};
     lay_out_slot(&w, slot);
+    const bool by_planes = knob[KNOB_METHOD] == BY_PLANES;
+    if (by_planes)
+        r->planes->start(&w.tile);
     range tiles = items_of_task(r->launch, count_tiles(p, knob), task);
     for (int64_t i = 0; i < tiles.count; i++) {
         int64_t number = tiles.first + i;
@@ -239,21 +244,25 @@ static void run_task(const void *state, int64_t task, void *slot) {
         }
         range channels = split_evenly(p->channels, channel_unit(knob), knob[KNOB_CHANNELS],
                                       take_digit(&number, knob[KNOB_CHANNELS]));
-        w.tile.channels = knob[KNOB_ROWS] ? 1 : channels.count;
+        w.tile.channels = along_rows(knob) ? 1 : channels.count;
         for (int64_t c = 0; c < channels.count; c += w.tile.channels) {
             aim(&w, number, channels.first + c);
-            run_tile(&w);
+            if (by_planes)
+                (p->mode == OPS_POOL_MAX ? r->planes->maximum : r->planes->average)(&w.tile);
+            else
+                run_tile(&w);
         }
     }
     if (w.tile.stream)
-        r->method->fence();
+        r->planes->fence();
 }
 
 static ops_status run(const launch *l) {
     const int64_t *knob = l->config->knob;
     dpool_run r = {l, joined(l->problem),
-                   knob[KNOB_ROWS] ? SIMD_PICK(gather_rows, l->machine)
-                                   : SIMD_PICK(gather_channels, l->machine)};
+                   along_rows(knob) ? SIMD_PICK(gather_rows, l->machine)
+                                    : SIMD_PICK(gather_channels, l->machine),
+                   SIMD_PICK(plane_kernels, l->machine)};
     r.room = room_for(&r.problem.pool, knob);
     parallel_run(l, l->config->tasks, run_task, &r);
     return OPS_OK;
@@ -261,6 +270,8 @@ static ops_status run(const launch *l) {
 
 static int64_t most_parts(const pool_problem *p, const int64_t *knob, int axis) {
     const pool_axis *a = &p->axis[axis];
+    if (knob[KNOB_METHOD] == BY_PLANES && axis == WIDTH)
+        return 1;
     int64_t least = p->mode == OPS_POOL_MAX ? EXTENTS * extent_of(a) : 1;
     return max64(a->in / max64(least, axis_unit(knob, axis)), 1);
 }
@@ -268,7 +279,7 @@ static int64_t most_parts(const pool_problem *p, const int64_t *knob, int axis) 
 /* Cuts what a slot needs cut, and then the outermost axes until there are enough tiles. */
 static void cut_tiles(const pool_problem *p, int64_t tasks, int64_t *knob) {
     const int64_t blocks = ceil_div(p->channels, channel_unit(knob));
-    knob[KNOB_CHANNELS] = knob[KNOB_ROWS] ? 1 : ceil_div(p->channels, TILE_CHANNELS);
+    knob[KNOB_CHANNELS] = along_rows(knob) ? 1 : ceil_div(p->channels, TILE_CHANNELS);
     for (int axis = 0; axis < AXES; axis++)
         knob[axis] = min64(ceil_div(p->axis[axis].in, TILE_PIXELS), most_parts(p, knob, axis));
     for (int axis = DEPTH; axis < AXES; axis += WIDTH - DEPTH)
@@ -277,14 +288,14 @@ static void cut_tiles(const pool_problem *p, int64_t tasks, int64_t *knob) {
     static const int orders[2][4] = {{DEPTH, HEIGHT, WIDTH, KNOB_CHANNELS},
                                      {KNOB_CHANNELS, DEPTH, HEIGHT, WIDTH}};
     for (int i = 0; i < 4; i++) {
-        int which = orders[knob[KNOB_ROWS]][i];
+        int which = orders[along_rows(knob)][i];
         knob[which] = min64(knob[which] * ceil_div(tasks, count_tiles(p, knob)),
                             which == KNOB_CHANNELS ? blocks : most_parts(p, knob, which));
     }
 }
 
 /* The time of a row of dx is that of its vectors, each of which meets some taps of some windows. */
-static void offer_tiles(const request *r, offers *to, bool along_rows, double tap_cycles) {
+static void offer_tiles(const request *r, offers *to, int method, double tap_cycles) {
     const pool_backward_problem b = joined(r->problem);
     const pool_problem *p = &b.pool;
     const int64_t lanes = r->machine->lanes, width = p->axis[WIDTH].in;
@@ -293,10 +304,13 @@ static void offer_tiles(const request *r, offers *to, bool along_rows, double ta
     for (int axis = 0; axis < AXES; axis++)
         taps *= (double)(p->axis[axis].taps * p->axis[axis].out) / (double)p->axis[axis].in;
     double vector = (taps + 2) * tap_cycles;
-    double row = along_rows ? (double)p->channels *
-                                  ((double)ceil_div(width, lanes) * vector + 2 * ROW_CYCLES)
-                            : (double)(width * ceil_div(p->channels, lanes)) * vector + ROW_CYCLES;
-    config c = {.knob[KNOB_ROWS] = along_rows};
+    double setup = method == BY_PLANES ? ROW_CYCLES / 2
+                   : method == BY_ROWS ? 2 * ROW_CYCLES
+                                       : ROW_CYCLES;
+    double row = method == BY_CHANNELS
+                     ? (double)(width * ceil_div(p->channels, lanes)) * vector + setup
+                     : (double)p->channels * ((double)ceil_div(width, lanes) * vector + setup);
+    config c = {.knob[KNOB_METHOD] = method};
     spread(&c, r->machine, rows * p->channels, row / (double)p->channels);
     cut_tiles(p, c.tasks, c.knob);
     int64_t tiles = count_tiles(p, c.knob);
@@ -319,7 +333,7 @@ static const char *refuse_channels(const request *r) {
 
 static void propose_channels(const request *r, offers *to) {
     const pool_backward_problem *b = r->problem;
-    offer_tiles(r, to, false,
+    offer_tiles(r, to, BY_CHANNELS,
                 b->dx.channel == 1 && b->pool.channels >= r->machine->lanes
                     ? 1
                     : GATHER_CYCLES * r->machine->lanes);
@@ -339,14 +353,40 @@ static const char *refuse_rows(const request *r) {
     return refuse_channels(r);
 }
 
-static void propose_rows(const request *r, offers *to) {
+static double row_tap_cycles(const request *r) {
     const pool_problem *p = r->problem;
     bool gathers = p->mode == OPS_POOL_MAX && !p->index_dtype && p->axis[WIDTH].stride > 2;
-    offer_tiles(r, to, true, gathers ? GATHER_CYCLES * r->machine->lanes : 2);
+    return gathers ? GATHER_CYCLES * r->machine->lanes : 2;
 }
 
+static void propose_rows(const request *r, offers *to) {
+    offer_tiles(r, to, BY_ROWS, row_tap_cycles(r));
+}
+
+static const char *refuse_planes(const request *r) {
+    const pool_backward_problem b = joined(r->problem);
+    const pool_problem *p = &b.pool;
+    const char *reason = refuse_rows(r);
+    if (reason)
+        return reason;
+    if (p->axis[DEPTH].in > 1 || p->axis[DEPTH].out > 1 || p->axis[DEPTH].taps > 1 ||
+        p->axis[HEIGHT].dilation > 1)
+        return "the planes must be flat, and their windows dense";
+    if (p->index_dtype && p->numbering.axis[WIDTH] != 1)
+        return "indices must count along the rows";
+    return p->axis[WIDTH].in > TILE_PIXELS ||
+                   plane_room_of(p).floats * (int64_t)sizeof(float) > PLANE_BYTES
+               ? "a window's rows must fit the first-level cache"
+               : NULL;
+}
+
+static void propose_planes(const request *r, offers *to) {
+    offer_tiles(r, to, BY_PLANES, row_tap_cycles(r));
+}
+
+static const solver planes = {"pool_backward.planes", refuse_planes, propose_planes, run};
 static const solver rows = {"pool_backward.rows", refuse_rows, propose_rows, run};
 static const solver channels = {"pool_backward.channels", refuse_channels, propose_channels, run};
 
-const solver_list pool_backward_cpu_solvers = {check_one_float_type,
-                                               (const solver *const[]){&rows, &channels, NULL}};
+const solver_list pool_backward_cpu_solvers = {
+    check_one_float_type, (const solver *const[]){&planes, &rows, &channels, NULL}};

@@ -148,8 +148,4 @@ SIMD_INLINE band band_under(const dpool_tile *t, const window_row *w) {
                   down * step[HEIGHT] * bytes};
 }
 
-static void fence(void) {
-    stream_fence();
-}
-
 #endif

@@ -26,7 +26,7 @@ typedef struct dpool_tile {
     int64_t channels;
     tile_axis axis[AXES];
     int64_t pitch;  /* of the codes of a window's channels, or of a row of spread windows */
-    float *scratch; /* row_scratch_floats() */
+    float *scratch; /* row_scratch_floats(), or a plane_room */
     bool stream;    /* dx is stored past the caches */
 } dpool_tile;
 
@@ -42,7 +42,6 @@ typedef struct gather_method {
     /* Writes a row of dx from the tile's first column on, whose pixel has `code`. */
     void (*gather)(const dpool_tile *t, void *dx, uint32_t code, const window_row *const *over,
                    int64_t count);
-    void (*fence)(void); /* after streamed stores */
 } gather_method;
 
 /* Vectors lie across the channels, at any strides. An entry has `pitch` codes for each window. */
@@ -57,6 +56,34 @@ SIMD_DECLARE(gather_method, gather_rows);
 static inline int64_t row_scratch_floats(const pool_axis *a, int64_t windows) {
     int64_t room = round_up(windows, MAX_LANES) + MAX_LANES;
     return 3 * room + (a->adaptive ? 0 : room * a->stride + a->taps + MAX_LANES);
+}
+
+/* These take a tile of whole rows of one channel by themselves. The plane has no depth, and its
+ * windows are dense. */
+typedef struct plane_kernels {
+    void (*start)(const dpool_tile *t); /* prepares the scratch for a task's tiles */
+    void (*average)(const dpool_tile *t), (*maximum)(const dpool_tile *t);
+    void (*fence)(void); /* after the streamed stores of any method */
+} plane_kernels;
+SIMD_DECLARE(plane_kernels, plane_kernels);
+
+/* Their scratch: dy and the codes of a row of windows, a ring of rows of dx or of spread windows,
+ * a spare vector, and a ring of padded rows of x. */
+typedef struct plane_room {
+    int64_t windows, rows, pitch, x_pitch, floats;
+} plane_room;
+
+static inline plane_room plane_room_of(const pool_problem *p) {
+    const pool_axis *a = &p->axis[WIDTH], *down = &p->axis[HEIGHT];
+    plane_room r = {round_up(a->out, MAX_LANES) + MAX_LANES, 1, round_up(a->in, MAX_LANES)};
+    while (r.rows < (p->mode == OPS_POOL_MAX ? extent_of(down) : windows_meeting(down, 1)))
+        r.rows *= 2;
+    r.x_pitch = r.pitch;
+    if (p->mode == OPS_POOL_MAX && !p->index_dtype)
+        r.x_pitch =
+            round_up(max64(r.windows * a->stride + a->taps, a->pad_before + r.pitch), MAX_LANES);
+    r.floats = 2 * r.windows + r.rows * (r.pitch + r.x_pitch) + MAX_LANES;
+    return r;
 }
 
 #endif

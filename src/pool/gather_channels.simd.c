@@ -135,4 +135,4 @@ static void gather(const dpool_tile *t, void *dx, uint32_t code, const window_ro
         WITH_FLOAT_TYPE(p->dtype, gather_as, false, t, r);
 }
 
-const gather_method SIMD_NAME(gather_channels) = {prepare, gather, fence};
+const gather_method SIMD_NAME(gather_channels) = {prepare, gather};

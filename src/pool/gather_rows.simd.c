@@ -6,9 +6,7 @@
  *     second    . . b . c . .            the next one, if there is one
  *
  * A row of dx is then a sum of such rows. */
-#include "pool/codes.h"
-
-#include <math.h>
+#include "pool/lines.h"
 
 /* The parts of the scratch. */
 typedef struct window_values {
@@ -21,34 +19,6 @@ SIMD_INLINE window_values values_of(const dpool_tile *t) {
                            t->scratch + 3 * room};
 }
 
-SIMD_INLINE vcodes lane_codes(void) {
-    static const uint32_t numbers[MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                8, 9, 10, 11, 12, 13, 14, 15};
-    return load_codes(numbers);
-}
-
-/* The lanes of a short row's vector that lie past its end become `rest`. Tells whether the row may
- * hold a NaN. */
-SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int64_t count,
-                           float rest, float *to) {
-    if (step != 1 || count < LANES) {
-        for (int64_t i = 0; i < count; i += LANES)
-            vf_store(to + i, vf_first_upto(load_lanes(any_vector(dtype, i, count), from, step),
-                                           count - i, vf_set(rest)));
-        return true;
-    }
-    const vf last = load_lanes(whole_vector(dtype, count - LANES), from, 1);
-    vbits nans = last != last; /* NOLINT(misc-redundant-expression) */
-    for (int64_t i = 0; i < count - LANES; i += LANES) {
-        vf x = load_lanes(whole_vector(dtype, i), from, 1);
-        vf_store(to + i, x);
-        nans |= x != x; /* NOLINT(misc-redundant-expression) */
-        prefetch_as(dtype, float_at(dtype, from, i), AHEAD_BYTES, LANES);
-    }
-    vf_store(to + count - LANES, last);
-    return isnan(vf_sum((vf)nans));
-}
-
 /* Lets a padded row of x, whose first column has `code`, challenge each window's best. */
 SIMD_INLINE void challenge_windows(int64_t stride, int64_t taps, bool may_be_nan,
                                    const dpool_tile *t, window_values v, uint32_t code) {
@@ -58,32 +28,14 @@ SIMD_INLINE void challenge_windows(int64_t stride, int64_t taps, bool may_be_nan
     vcodes corner = lane_codes() * window_codes + code;
     for (int64_t i = 0; i < windows; i += LANES, corner += LANES * window_codes) {
         leader best = {vf_load(v.best + i), load_codes(v.codes + i)};
-        vcodes codes = corner;
-        for (int64_t tap = 0; tap < taps; tap++, codes += pixel_codes) {
-            const float *from = v.x + i * stride + tap;
-            vf x = stride == 2 ? vf_evens(vf_load(from), vf_load(from + LANES))
-                               : vf_gather_upto(from, stride, LANES);
-            challenge(may_be_nan, &best, x, codes);
-        }
+        challenge_taps(stride, taps, may_be_nan, &best, v.x + i * stride, corner, pixel_codes);
         vf_store(v.best + i, best.value), vf_store(v.codes + i, (vf)best.code);
     }
 }
 
-/* The most common windows get loops without a loop inside. */
 static void challenge_any(bool may_be_nan, const dpool_tile *t, const window_values *v,
                           uint32_t code) {
-    const int64_t stride = t->problem->pool.axis[WIDTH].stride,
-                  taps = t->problem->pool.axis[WIDTH].taps;
-    if (may_be_nan || stride > 2)
-        challenge_windows(stride, taps, true, t, *v, code);
-    else if (stride == 1)
-        challenge_windows(1, taps, false, t, *v, code);
-    else if (taps == 2)
-        challenge_windows(2, 2, false, t, *v, code);
-    else if (taps == 3)
-        challenge_windows(2, 3, false, t, *v, code);
-    else
-        challenge_windows(2, taps, false, t, *v, code);
+    WITH_WINDOW(&t->problem->pool.axis[WIDTH], may_be_nan, challenge_windows, t, *v, code);
 }
 
 /* Padding is -infinity, which never beats a window's first element. */
@@ -117,41 +69,13 @@ SIMD_INLINE void search_row(ops_dtype dtype, const dpool_tile *t, const window_r
         }
 }
 
-/* A vector of pixels starts at most one window later with each lane. */
-SIMD_INLINE void spread(bool is_max, int32_t most, const dpool_tile *t, window_values v,
-                        float *entry) {
-    const tile_axis a = t->axis[WIDTH];
-    const int64_t pitch = t->pitch;
-    for (int64_t i = 0; i < a.pixels.count; i += LANES) {
-        const int32_t first = a.first[i];
-        const vbits count = (vbits)load_codes(a.count + i),
-                    lanes = ((vbits)load_codes(a.first + i) - first) & (LANES - 1);
-        const vi which = vi_load((const int32_t *)&lanes);
-        vf sum = vf_zero();
-        for (int32_t k = 0; k < most; k++) {
-            int64_t from = min64(first + k, a.windows.count);
-            vf dy = (vf)((vbits)vf_permute(vf_load(v.dy + from), which) & (count > k));
-            sum = vf_add(sum, dy);
-            if (is_max) {
-                vf_store(entry + 2 * k * pitch + i, dy);
-                vf_store(entry + (2 * k + 1) * pitch + i,
-                         vf_permute(vf_load(v.codes + from), which));
-            }
-        }
-        if (!is_max)
-            vf_store(entry + i, sum);
-    }
-}
-
 SIMD_INLINE void prepare_as(ops_dtype dtype, const dpool_tile *t, const window_row *row) {
     const pool_problem *p = &t->problem->pool;
     const tile_axis *a = &t->axis[WIDTH];
     const window_values v = values_of(t);
     widen_row(dtype, row->dy, p->y.axis[WIDTH], a->windows.count, 0, v.dy);
     if (p->mode == OPS_POOL_AVERAGE) {
-        for (int64_t i = 0; i < a->windows.count; i += LANES)
-            vf_store(v.dy + i,
-                     vf_mul(vf_load(v.dy + i), vf_mul(vf_load(a->share + i), vf_set(row->share))));
+        share_out(a, row->share, v.dy);
     } else if (p->index_dtype) {
         read_codes(t, indices_offset(t, row), p->indices.axis[WIDTH], 0, a->windows.count,
                    (uint32_t *)v.codes);
@@ -163,7 +87,9 @@ SIMD_INLINE void prepare_as(ops_dtype dtype, const dpool_tile *t, const window_r
 static void prepare(const dpool_tile *t, const window_row *row) {
     WITH_FLOAT_TYPE(t->problem->pool.dtype, prepare_as, t, row);
     const int32_t most = t->axis[WIDTH].most;
-#define SPREAD(is_max, most) spread(is_max, most, t, values_of(t), row->entry)
+    const tile_axis a = t->axis[WIDTH];
+    const window_values v = values_of(t);
+#define SPREAD(is_max, most) spread(is_max, most, &a, t->pitch, v.dy, v.codes, row->entry)
     if (t->problem->pool.mode == OPS_POOL_MAX)
         most == 1 ? SPREAD(true, 1) : most == 2 ? SPREAD(true, 2) : SPREAD(true, most);
     else
@@ -220,4 +146,4 @@ static void gather(const dpool_tile *t, void *dx, uint32_t code, const window_ro
         WITH_FLOAT_TYPE(p->dtype, gather_as, false, t, r);
 }
 
-const gather_method SIMD_NAME(gather_rows) = {prepare, gather, fence};
+const gather_method SIMD_NAME(gather_rows) = {prepare, gather};

@@ -95,7 +95,8 @@ TEST(pool_common_layers_are_right) {
             check_special_values(37, line);
         }
     assert_true(testing_cuda() ||
-                (solver_has_run("pool_backward.rows") && solver_has_run("pool_backward.channels")));
+                (solver_has_run("pool_backward.planes") && solver_has_run("pool_backward.rows") &&
+                 solver_has_run("pool_backward.channels")));
 }
 
 TEST(pool_random_problems_are_right) {
