@@ -2,35 +2,9 @@
  * by vector through a call. */
 #include "act/chain.h"
 #include "act/derivative.h"
-#include "simd/functions.h"
 #include "simd/runs.h"
 
 #include <sleef.h>
-
-SIMD_INLINE vf if_positive(vf x, vf then, vf otherwise) {
-    return vf_select(vf_less(vf_zero(), x), then, otherwise);
-}
-
-/* For x up to 89. */
-SIMD_INLINE vf exponential(vf x, bool strict) {
-    return strict ? VF_SLEEF(exp, u10, x) : vf_exp_capped(x);
-}
-
-/* The sigmoid and its derivative, from an exponential that cannot overflow. */
-typedef struct logistic {
-    vf value, slope;
-} logistic;
-
-SIMD_INLINE logistic logistic_of(vf x, bool strict) {
-    vf e = exponential((vf)((vbits)x | INT32_MIN), strict);
-    vf larger = vf_div(vf_set(1), vf_add(e, vf_set(1))), smaller = vf_mul(e, larger);
-    return (logistic){if_positive(x, larger, smaller), vf_mul(larger, smaller)};
-}
-
-SIMD_INLINE vf silu_derivative(vf x, bool strict) {
-    logistic gate = logistic_of(x, strict);
-    return vf_fma(x, gate.slope, gate.value);
-}
 
 /* Beyond this, every gate is flat. Limiting x to it keeps its powers finite. */
 SIMD_INLINE vf within_reach(vf x) {

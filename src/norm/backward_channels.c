@@ -8,14 +8,15 @@
  *     apply       dx, for each part
  *
  * either in one task, or in a wave of units whose parts are the tasks. So the second pass finds in
- * cache whatever can be. The parts depend on the shape alone, so the bits do too. */
+ * cache whatever can be, and that includes dz if the activation is costly. The parts depend on the
+ * shape alone, so the bits do too. */
 #include "core/streaming.h"
 #include "gemm/copy.h"
 #include "norm/backward_cpu.h"
 
 #include <string.h>
 
-enum { KNOB_WAVE = DNORM_KNOB_STREAM + 1 };
+enum { KNOB_WAVE = DNORM_KNOB_STREAM + 1, KNOB_KEEPS };
 
 enum {
     TILE_ELEMENTS = 2048,  /* of one image, with the channels first: a run for the prefetchers */
@@ -23,6 +24,7 @@ enum {
     PART_PIXELS = 64,      /* ...however many channels there are */
     MOST_PARTS = 256,
     WAVE_BYTES = 4 << 20, /* of x and dy: a modest share of a last-level cache */
+    KEPT_BYTES = 6 << 20, /* of dz, likewise */
     VECTOR_CYCLES = 5,
     ROW_CYCLES = 30,
     GATHER_CYCLES = 8,
@@ -57,6 +59,15 @@ static int64_t unit_floats(const layout *s) {
     return (ARRAYS + 2 * s->stacks * s->slices) * s->pitch;
 }
 
+/* The rows of a unit's dz are pixels, or else channels of each image. */
+static int64_t kept_row(const dnorm_problem *p, const layout *s) {
+    return s->across ? s->pitch : round_up(p->view[PIXELS].size, MAX_LANES);
+}
+
+static int64_t kept_floats(const dnorm_problem *p, const layout *s) {
+    return s->images * (s->across ? p->view[PIXELS].size : s->width) * kept_row(p, s);
+}
+
 typedef struct channels_run {
     const launch *launch;
     layout layout;
@@ -70,6 +81,7 @@ typedef struct unit {
     int64_t set;
     range channels;
     float *arrays;
+    float *kept; /* or null */
 } unit;
 
 static unit unit_of(const channels_run *r, int64_t number) {
@@ -124,8 +136,13 @@ static void prepare(const unit *u) {
 static void pass_over_part(const unit *u, int64_t part, bool measures) {
     const layout *s = u->layout;
     const dnorm_channel_kernels *kernels = SIMD_PICK(dnorm_channel_kernels, u->launch->machine);
-    const channel_terms terms = {array_of(u, MEAN),   array_of(u, GAIN),  array_of(u, SHIFT),
-                                 array_of(u, OFFSET), array_of(u, SLOPE), s->across};
+    channel_terms terms = {array_of(u, MEAN),
+                           array_of(u, GAIN),
+                           array_of(u, SHIFT),
+                           array_of(u, OFFSET),
+                           array_of(u, SLOPE),
+                           s->across,
+                           .kept_row = kept_row(u->problem, s)};
     const column_sums sums = {array_of(u, ARRAYS + 2 * part), array_of(u, ARRAYS + 2 * part + 1)};
     range images = split_evenly(s->images, 1, s->stacks, part / s->slices);
     range pixels = split_evenly(u->problem->view[PIXELS].size, s->across ? 1 : 2 * MAX_LANES,
@@ -139,6 +156,9 @@ static void pass_over_part(const unit *u, int64_t part, bool measures) {
                                      s->across ? CHANNELS : PIXELS);
         sheet.length = s->across ? u->channels.count : pixels.count;
         sheet.rows = s->across ? pixels.count : u->channels.count;
+        if (u->kept)
+            terms.kept = u->kept + image * (kept_floats(u->problem, s) / s->images) +
+                         pixels.first * (s->across ? terms.kept_row : 1);
         if (measures)
             kernels->measure(&sheet, &terms, sums);
         else
@@ -180,12 +200,12 @@ static bool applies(const dnorm_problem *p) {
 
 /* Applying goes backwards, to begin with what measuring left in cache. */
 static void run_units(const void *state, int64_t task, void *slot) {
-    (void)slot;
     const channels_run *r = state;
     const int64_t parts = r->layout.stacks * r->layout.slices;
     range units = items_of_task(r->launch, r->layout.sets * r->layout.tiles, task);
     for (int64_t number = units.first; number < units.first + units.count; number++) {
         unit u = unit_of(r, number);
+        u.kept = r->launch->config->knob[KNOB_KEEPS] ? slot : NULL;
         prepare(&u);
         for (int64_t part = 0; measures(u.problem) && part < parts; part++)
             pass_over_part(&u, part, true);
@@ -199,6 +219,10 @@ static void run_units(const void *state, int64_t task, void *slot) {
 static void pass_in_wave(const channels_run *r, int64_t task, bool is_first) {
     const int64_t parts = r->layout.stacks * r->layout.slices;
     unit u = unit_of(r, r->first_unit + task / parts);
+    if (r->launch->config->knob[KNOB_KEEPS])
+        u.kept = (float *)r->launch->shared +
+                 r->layout.sets * r->layout.tiles * unit_floats(&r->layout) +
+                 task / parts * kept_floats(u.problem, &r->layout);
     pass_over_part(&u, task % parts, is_first);
 }
 
@@ -249,6 +273,20 @@ static const char *refuse(const request *r) {
                                                 : NULL;
 }
 
+/* Offers a configuration as it is, and where that spares an activation's derivative, with dz kept
+ * for so many units: in the slot, or after the workspace of a wave. */
+static void offer_keeping(const request *r, offers *to, config c, const layout *s, int64_t units) {
+    const double spared = 0.75;
+    const dnorm_problem *p = r->problem;
+    const int64_t bytes = units * kept_floats(p, s) * (int64_t)sizeof(float);
+    offer_dnorm_stores(r, to, c);
+    if (is_clamp(&p->act) || !measures(p) || !applies(p) || bytes > KEPT_BYTES)
+        return;
+    *(c.knob[KNOB_WAVE] ? &c.shared_bytes : &c.slot_bytes) += bytes;
+    c.knob[KNOB_KEEPS] = 1, c.seconds *= spared;
+    offer_dnorm_stores(r, to, c);
+}
+
 static void propose(const request *r, offers *to) {
     const dnorm_problem *p = r->problem;
     const layout s = layout_of(p);
@@ -264,7 +302,7 @@ static void propose(const request *r, offers *to) {
     const double uncached = 1.3; /* for units that overflow the cache together, but not alone */
     spread(&c, r->machine, units, cycles + alone);
     c.seconds *= unit_bytes > WAVE_BYTES ? uncached : 1;
-    offer_dnorm_stores(r, to, c);
+    offer_keeping(r, to, c, &s, 1);
     if (parts == 1)
         return;
     int64_t wave =
@@ -272,7 +310,7 @@ static void propose(const request *r, offers *to) {
     c.knob[KNOB_WAVE] = wave;
     schedule(&c, r->machine, wave * parts, cycles / 2 / (double)parts);
     c.seconds = 2 * c.seconds * (double)units / (double)wave + alone * (double)units / CPU_HERTZ;
-    offer_dnorm_stores(r, to, c);
+    offer_keeping(r, to, c, &s, wave);
 }
 
 const solver dnorm_channels = {"norm_backward.channels", refuse, propose, run};

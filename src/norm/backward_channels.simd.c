@@ -18,6 +18,7 @@ typedef struct pass {
     vector_terms constants;
     float low, high;
     bool clamps, stages, trains;
+    bool gates;    /* with SiLU, which is common enough to be worked out while x is read */
     int64_t piece; /* the most elements of a row that are taken at a time */
     float *staged; /* their dz */
 } pass;
@@ -30,6 +31,7 @@ SIMD_INLINE pass start_pass(bool plain, bool across, const dnorm_sheet *s,
               .high = upper_kink(act),
               .clamps = !plain && act->kind != OPS_ACT_NONE && is_clamp(act),
               .stages = !plain && !is_clamp(act),
+              .gates = act->kind == OPS_ACT_SILU && !act->strict,
               .trains = plain || !s->problem->given_statistics,
               .staged = staged};
     p.terms.across = across;
@@ -62,12 +64,26 @@ SIMD_INLINE vf z_of(const pass *p, lanes_at at, vf centred) {
 
 SIMD_INLINE void stage_piece(ops_dtype dtype, const pass *p, const dnorm_sheet *s, int64_t first,
                              int64_t end) {
+    if (p->gates) {
+        OVER_PAIRS(at, dtype, s->contiguous, first, end,
+                   vf_store(p->staged + at.i - first,
+                            vf_mul(load_of(&p->row, DNORM_DY, at),
+                                   silu_derivative(z_of(p, at, centred_of(p, at)), false))));
+        return;
+    }
     float z[STAGED];
     OVER_RUN(at, dtype, s->contiguous, first, end, {
         vf_store(z + at.i - first, z_of(p, at, centred_of(p, at)));
         vf_store(p->staged + at.i - first, load_of(&p->row, DNORM_DY, at));
     });
     chain_floats(&s->problem->act, z, p->staged, end - first);
+}
+
+/* Makes the place where a piece's dz is kept, if there is one, that of staging. */
+SIMD_INLINE bool aim_at_kept(pass *p, int64_t index, int64_t first) {
+    if (p->terms.kept)
+        p->staged = p->terms.kept + index * p->terms.kept_row + first;
+    return p->terms.kept;
 }
 
 SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
@@ -99,8 +115,10 @@ SIMD_INLINE void measure_as(ops_dtype dtype, bool plain, bool across, const dnor
         for (int64_t first = 0; first < length; first += p.piece) {
             const int64_t end = min64(first + p.piece, length);
             vf sums[2] = {vf_zero(), vf_zero()};
-            if (p.stages)
+            if (p.stages) {
+                aim_at_kept(&p, index, first);
                 stage_piece(dtype, &p, s, first, end);
+            }
             OVER_RUN(at, dtype, s->contiguous, first, end,
                      across ? measure_across(&p, at, to) : measure_along(&p, at, sums));
             if (!across)
@@ -109,12 +127,11 @@ SIMD_INLINE void measure_as(ops_dtype dtype, bool plain, bool across, const dnor
     }
 }
 
-SIMD_INLINE void apply_vector(const pass *p, lanes_at at) {
+SIMD_INLINE gradients gradients_of(const pass *p, lanes_at at) {
     vf centred = centred_of(p, at), dz = dz_of(p, at, centred), dx = vf_mul(dz, TERM(p, gain, at));
     if (p->trains) /* or else an infinite x must not reach dx */
         dx = vf_sub(dx, vf_fma(centred, TERM(p, slope, at), TERM(p, offset, at)));
-    store_optional(&p->row, DNORM_DX, at, dx);
-    store_optional(&p->row, DNORM_DRESIDUAL, at, dz);
+    return (gradients){dx, dz};
 }
 
 SIMD_INLINE void apply_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
@@ -126,9 +143,9 @@ SIMD_INLINE void apply_as(ops_dtype dtype, bool plain, bool across, const dnorm_
         start_row(&p, row_of(dtype, plain, s, index), index);
         for (int64_t first = 0; first < length; first += p.piece) {
             const int64_t end = min64(first + p.piece, length);
-            if (p.stages)
+            if (p.stages && !aim_at_kept(&p, index, first))
                 stage_piece(dtype, &p, s, first, end);
-            OVER_RUN(at, dtype, s->contiguous, first, end, apply_vector(&p, at));
+            WRITE_GRADIENTS(&p.row, dtype, s->contiguous, first, end, gradients_of, &p);
         }
     }
 }

@@ -26,6 +26,9 @@ dnorm_sheet sheet_at(const launch *l, const int64_t place[VIEW_AXES], int down, 
 typedef struct channel_terms {
     const float *mean, *gain, *shift, *offset, *slope;
     bool across; /* the channels are a sheet's elements, not its rows */
+    /* Optional: where measuring leaves dz for applying, in rows of whole vectors. */
+    float *kept;
+    int64_t kept_row;
 } channel_terms;
 
 /* Arrays to which the sums of dz, and of dz * (x - mean) or dz * normal, are added. */

@@ -6,21 +6,24 @@
 
 typedef struct row_terms {
     const float *scale;
+    bool centred; /* false only if there is no mean, and no dshift */
     vf mean, inv_std;
     vf plain, weighted; /* the sums of g and g * normal, and then their averages */
     int64_t ahead[DNORM_DSUM + 1];
 } row_terms;
 
 SIMD_INLINE vf normal_of(const row *r, const row_terms *t, lanes_at at) {
-    return vf_mul(vf_sub(plus_optional(load_of(r, DNORM_X, at), r, DNORM_RESIDUAL, at), t->mean),
-                  t->inv_std);
+    vf x = plus_optional(load_of(r, DNORM_X, at), r, DNORM_RESIDUAL, at);
+    return vf_mul(t->centred ? vf_sub(x, t->mean) : x, t->inv_std);
 }
 
 SIMD_INLINE void measure_vector(const row *r, row_terms *t, column_sums to, lanes_at at) {
     vf dy = only_lanes(at, load_of(r, DNORM_DY, at)), scale = vf_load(t->scale + at.i);
     vf product = only_lanes(at, vf_mul(dy, normal_of(r, t, at)));
-    t->plain = vf_fma(dy, scale, t->plain), t->weighted = vf_fma(product, scale, t->weighted);
-    if (to.plain)
+    if (t->centred)
+        t->plain = vf_fma(dy, scale, t->plain);
+    t->weighted = vf_fma(product, scale, t->weighted);
+    if (t->centred && to.plain)
         add_to(to.plain + at.i, dy);
     if (to.weighted)
         add_to(to.weighted + at.i, product);
@@ -28,14 +31,13 @@ SIMD_INLINE void measure_vector(const row *r, row_terms *t, column_sums to, lane
     prefetch_of(r, DNORM_DSUM, at, 0);
 }
 
-SIMD_INLINE void apply_vector(const row *r, const row_terms *t, lanes_at at) {
+SIMD_INLINE gradients gradients_of(const row *r, const row_terms *t, lanes_at at) {
     vf shared = vf_fma(normal_of(r, t, at), t->weighted, t->plain);
     vf dx = vf_mul(vf_fma(load_of(r, DNORM_DY, at), vf_load(t->scale + at.i), shared), t->inv_std);
     dx = plus_optional(dx, r, DNORM_DSUM, at);
-    store_optional(r, DNORM_DX, at, dx);
-    store_optional(r, DNORM_DRESIDUAL, at, dx);
     prefetch_of(r, DNORM_DY, at, t->ahead[DNORM_DY]);
     prefetch_of(r, DNORM_RESIDUAL, at, t->ahead[DNORM_RESIDUAL]);
+    return (gradients){dx, dx};
 }
 
 SIMD_INLINE vf statistic(const dnorm_sheet *s, int tensor, int64_t index) {
@@ -44,11 +46,11 @@ SIMD_INLINE vf statistic(const dnorm_sheet *s, int tensor, int64_t index) {
                  : vf_zero();
 }
 
-SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, const dnorm_sheet *s,
+SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, bool centred, const dnorm_sheet *s,
                                const float *scale, column_sums to) {
     const int64_t length = s->length;
     const double minus_share = -1 / (double)length;
-    row_terms t = {scale};
+    row_terms t = {scale, centred};
     UNROLLED_FOR (tensor, DNORM_DSUM + 1)
         t.ahead[tensor] = s->row_step[tensor] * float_bytes(dtype);
     for (int64_t index = 0; index < s->rows; index++) {
@@ -58,23 +60,25 @@ SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, const dnorm_sheet *s
         for (int64_t first = 0; first < length; first += SUMMED_ELEMENTS) {
             const int64_t end = min64(first + SUMMED_ELEMENTS, length);
             t.plain = t.weighted = vf_zero();
-            OVER_RUN(at, dtype, s->contiguous, first, end, measure_vector(&r, &t, to, at));
+            OVER_PAIRS(at, dtype, s->contiguous, first, end, measure_vector(&r, &t, to, at));
             sums[0] += vf_sum(t.plain), sums[1] += vf_sum(t.weighted);
         }
         t.plain = vf_set(s->data[DNORM_MEAN] ? (float)(sums[0] * minus_share) : 0);
         t.weighted = vf_set((float)(sums[1] * minus_share));
         if (r.data[DNORM_DX] || r.data[DNORM_DRESIDUAL])
-            OVER_RUN(at, dtype, s->contiguous, 0, length, apply_vector(&r, &t, at));
+            WRITE_GRADIENTS(&r, dtype, s->contiguous, 0, length, gradients_of, &r, &t);
     }
 }
 
 static void chain_rows(const dnorm_sheet *s, const float *scale, column_sums to) {
     const ops_dtype dtype = s->problem->dtype[DNORM_X];
     to.plain = s->data[DNORM_DSHIFT] ? to.plain : NULL;
-    if (is_plain(s->problem))
-        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, s, scale, to);
+    if (is_plain(s->problem) && !s->data[DNORM_MEAN] && !to.plain)
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, false, s, scale, to);
+    else if (is_plain(s->problem))
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, true, s, scale, to);
     else
-        WITH_FLOAT_TYPE(dtype, chain_rows_as, false, s, scale, to);
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, false, true, s, scale, to);
     if (s->stream)
         stream_fence();
 }

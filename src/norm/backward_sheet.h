@@ -41,14 +41,43 @@ SIMD_INLINE vf plus_optional(vf x, const row *r, int tensor, lanes_at at) {
     return r->data[tensor] ? vf_add(x, load_of(r, tensor, at)) : x;
 }
 
-SIMD_INLINE void store_optional(const row *r, int tensor, lanes_at at, vf gradient) {
-    if (r->data[tensor])
-        store_gradient(at, r->data[tensor], r->step[tensor], gradient, r->accumulate, r->stream);
+typedef struct gradients {
+    vf dx, dresidual;
+} gradients;
+
+SIMD_INLINE void store_gradients(const row *r, lanes_at at, gradients g) {
+    UNROLLED_FOR (i, 2) {
+        const int t = i ? DNORM_DRESIDUAL : DNORM_DX;
+        if (r->data[t])
+            store_gradient(at, r->data[t], r->step[t], i ? g.dresidual : g.dx, r->accumulate,
+                           r->stream);
+    }
 }
+
+SIMD_INLINE void store_gradient_pairs(const row *r, lanes_at at, gradients first,
+                                      gradients second) {
+    if (r->data[DNORM_DX])
+        store_gradient_pair(at, r->data[DNORM_DX], first.dx, second.dx, r->accumulate, r->stream);
+    if (r->data[DNORM_DRESIDUAL])
+        store_gradient_pair(at, r->data[DNORM_DRESIDUAL], first.dresidual, second.dresidual,
+                            r->accumulate, r->stream);
+}
+
+/* Stores function(..., at) for each vector of a row from `first` below `end`. */
+#define WRITE_GRADIENTS(r, dtype, contiguous, first, end, function, ...)                           \
+    do {                                                                                           \
+        int64_t done = (first);                                                                    \
+        for (; (dtype) == OPS_BF16 && (contiguous) && done <= (end)-PAIR; done += PAIR)            \
+            store_gradient_pairs(r, whole_vector(dtype, done),                                     \
+                                 function(__VA_ARGS__, of_pair(dtype, done, 0)),                   \
+                                 function(__VA_ARGS__, of_pair(dtype, done, 1)));                  \
+        OVER_RUN(at, dtype, contiguous, done, end,                                                 \
+                 store_gradients(r, at, function(__VA_ARGS__, at)));                               \
+    } while (0)
 
 SIMD_INLINE void prefetch_of(const row *r, int tensor, lanes_at at, int64_t ahead) {
     if (at.whole && r->data[tensor])
-        prefetch_as(at.dtype, float_at(at.dtype, r->data[tensor], at.i), ahead, LANES);
+        prefetch_as(at.dtype, float_at(at.dtype, r->data[tensor], at.i), ahead, at.fetched);
 }
 
 SIMD_INLINE void add_to(float *sums, vf terms) {

@@ -17,7 +17,9 @@ enum {
     PART_ELEMENTS = 32768, /* make a part's moments cheap to merge... */
     PART_PIXELS = 64,      /* ...however many channels there are */
     MOST_PARTS = 256,
-    SHORTEST_ROW = 256, /* dense pixels are joined into rows of at least so many elements */
+    SHORTEST_ROW = 256,   /* dense pixels are joined into rows of at least so many elements */
+    TABLE_ROWS = 32,      /* make a task worth its table */
+    BLOCK_CHANNELS = 256, /* the fewest of a measuring task, where parts are cut by channels */
     VECTOR_CYCLES = 3,
     MERGE_CYCLES = 4
 };
@@ -60,14 +62,24 @@ static pixel_rows rows_of(const norm_problem *p, int64_t set, range pixels, int6
     return rows;
 }
 
+/* With fewer parts than workers, each is measured in several blocks of channels. */
+static int64_t count_blocks(const launch *l, const layout *s) {
+    return clamp64(s->channels / BLOCK_CHANNELS, 1,
+                   ceil_div(l->config->workers, s->sets * s->parts));
+}
+
 static void measure(const void *state, int64_t task, void *slot) {
     (void)slot;
     const norm_run *r = state;
     layout s = layout_of(r->problem);
+    int64_t blocks = count_blocks(r->launch, &s), part = task / blocks;
+    range channels = split_evenly(s.channels, MAX_LANES, blocks, task % blocks);
     pixel_rows rows =
-        rows_of(r->problem, task / s.parts, split_evenly(s.pixels, 1, s.parts, task % s.parts), 1);
-    SIMD_PICK(channel_kernels, r->launch->machine)
-        ->measure_channels(r, &rows, moments_of_part(r, &s, task));
+        rows_of(r->problem, part / s.parts, split_evenly(s.pixels, 1, s.parts, part % s.parts), 1);
+    rows.offset[NORM_X] += channels.first, rows.length = channels.count;
+    channel_moments to = moments_of_part(r, &s, part);
+    to.pivot += channels.first, to.mean += channels.first, to.squares += channels.first;
+    SIMD_PICK(channel_kernels, r->launch->machine)->measure_channels(r, &rows, to);
 }
 
 /* Sums in double about one part's mean, where f32 data cannot cancel enough to matter. */
@@ -152,7 +164,7 @@ static ops_status run(const launch *l) {
     const norm_problem *p = r.problem;
     if (!p->given_statistics) {
         layout s = layout_of(p);
-        parallel_run(l, s.sets * s.parts, measure, &r);
+        parallel_run(l, s.sets * s.parts * count_blocks(l, &s), measure, &r);
         parallel_run(l, ceil_div(s.sets * p->view.groups, groups_per_task(p)), merge, &r);
     }
     parallel_run(l, l->config->tasks, normalize, &r);
@@ -177,7 +189,9 @@ static void propose(const request *r, offers *to) {
         cycles = 2 * cycles +
                  (double)(s.joined * s.parts * s.channels * MERGE_CYCLES) / (double)s.pixels;
     }
-    spread(&c, r->machine, ceil_div(s.sets * s.pixels, s.joined), cycles);
+    int64_t rows = ceil_div(s.sets * s.pixels, s.joined);
+    int64_t batches = min64(round_up(ceil_div(rows, TABLE_ROWS), r->machine->threads), rows);
+    spread(&c, r->machine, batches, cycles * (double)rows / (double)batches);
     offer_norm_stores(r, to, c);
 }
 

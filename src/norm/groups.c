@@ -5,7 +5,7 @@
 
 enum { KNOB_STREAM, KNOB_PARTS };
 
-enum { VECTOR_CYCLES = 3, RUN_CYCLES = 20, GATHER_CYCLES = 4, PART_UNIT = 64 };
+enum { VECTOR_CYCLES = 3, RUN_CYCLES = 60, CALL_CYCLES = 150, GATHER_CYCLES = 4, PART_UNIT = 64 };
 
 static void run_whole_groups(const void *state, int64_t task, void *slot) {
     (void)slot;
@@ -55,10 +55,11 @@ static void propose(const request *r, offers *to) {
     const norm_problem *p = r->problem;
     const loop *inner = &p->members.loops[0];
     int64_t groups = nest_size(&p->groups, 0), members = nest_size(&p->members, 0);
+    double run_cycles = RUN_CYCLES + (is_clamp(&p->act) ? 0 : CALL_CYCLES);
     double member_cycles =
-        (double)VECTOR_CYCLES / r->machine->lanes + RUN_CYCLES / (double)max64(inner->size, 1) +
+        (double)VECTOR_CYCLES / r->machine->lanes + run_cycles / (double)max64(inner->size, 1) +
         GATHER_CYCLES * ((inner->stride[NORM_X] != 1) + (inner->stride[NORM_Y] != 1));
-    double cycles = member_cycles * (double)members + RUN_CYCLES;
+    double cycles = member_cycles * (double)members;
     config c = {0};
     spread(&c, r->machine, groups, cycles);
     offer_norm_stores(r, to, c);

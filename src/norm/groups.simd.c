@@ -81,23 +81,21 @@ SIMD_INLINE sums sum_x(ops_dtype dtype, bool centred, const void *x, int64_t len
 }
 
 /* The usual rows get loops without a branch inside. */
-SIMD_INLINE sums sum_row(bool centred, source from, int64_t length, vf pivot) {
+SIMD_INLINE sums sum_row(source from, int64_t length, vf pivot) {
     return !from.residual && is_contiguous(&from)
-               ? WITH_FLOAT_TYPE(from.dtype, sum_x, centred, from.x, length, pivot)
-               : sum_source(centred, from, length, pivot);
+               ? WITH_FLOAT_TYPE(from.dtype, sum_x, true, from.x, length, pivot)
+               : sum_source(true, from, length, pivot);
 }
 
-/* The mean of a row's first vector. */
-SIMD_INLINE float guess_mean(source from, int64_t length) {
+/* A row's first vector, scaled so that its sum is its mean. */
+static vf first_vector(source from, int64_t length) {
     float share = length >= LANES ? 1.0F / LANES : 1 / (float)length;
-    return vf_sum(
-        vf_mul(vf_first_upto(load_source(&from, 0, length), length, vf_zero()), vf_set(share)));
+    return vf_mul(vf_first_upto(load_source(&from, 0, length), length, vf_zero()), vf_set(share));
 }
 
-/* Whether `excess`, due to the pivot, can be taken off the squares at a loss of at most one bit. */
-SIMD_INLINE bool is_sound(double squares, double excess) {
-    return excess <= squares / 2 && squares < INFINITY;
-}
+/* Whether `excess`, due to the pivot, can be taken off the squares at a loss of at most one bit.
+ * They are numbers or vectors. */
+#define IS_SOUND(squares, excess) (((excess) <= (squares) / 2) & ((squares) < INFINITY))
 
 static moments measure_part(const norm_run *r, const cursor *group, range members) {
     bool centred = r->problem->kind != OPS_KIND_RMSNORM;
@@ -109,15 +107,15 @@ static moments measure_part(const norm_run *r, const cursor *group, range member
         for (start_walk(&w, r, group, members); next_sheet(&w);) {
             const sheet *s = &w.sheet;
             if (centred && pass == 1 && w.left == members.count)
-                pivot = guess_mean(source_of(r, s, 0), s->length);
+                pivot = vf_sum(first_vector(source_of(r, s, 0), s->length));
             sums all = {vf_zero(), vf_zero()};
             for (int64_t row = 0; row < s->rows; row++)
-                all = add_sums(all, sum_row(true, source_of(r, s, row), s->length, vf_set(pivot)));
+                all = add_sums(all, sum_row(source_of(r, s, row), s->length, vf_set(pivot)));
             plain += centred ? vf_sum(all.plain) : 0;
             squares += vf_sum(all.squares);
         }
         double gap = plain / count, excess = gap * plain;
-        if (is_sound(squares, excess) || !centred || pass == MOST_PASSES)
+        if (IS_SOUND(squares, excess) || !centred || pass == MOST_PASSES)
             return (moments){count, pivot + gap, excess > squares ? 0 : squares - excess};
         pivot = (float)(pivot + gap);
     }
@@ -152,28 +150,62 @@ static void normalize_group(const norm_run *r, const cursor *group, range member
         normalize_sheet(r, &w.sheet, &by, room);
 }
 
+/* Lane i is the sum of the lanes of vectors[i]. */
+SIMD_INLINE vf sum_each(const vf vectors[LANES]) {
+    vf lanes[LANES];
+    UNROLLED_FOR (i, LANES)
+        lanes[i] = vectors[i];
+    vf_transpose(lanes);
+    UNROLLED_FOR (i, LANES / 2 - 1)
+        lanes[0] = vf_add(lanes[0], lanes[2 * i + 2]),
+        lanes[1] = vf_add(lanes[1], lanes[2 * i + 3]);
+    return vf_add(lanes[0], lanes[1]);
+}
+
+/* Up to LANES rows, with a lane for each. A pivot is the mean of its row's first vector. */
+SIMD_INLINE sums sum_rows(ops_dtype dtype, bool centred, const norm_run *r, const sheet *s,
+                          float *pivots) {
+    const int64_t length = s->length, rows = s->rows, apart = s->row_step[NORM_X];
+    const source first = source_of(r, s, 0);
+    vf plain[LANES], squares[LANES];
+    UNROLLED_FOR (i, LANES)
+        plain[i] = squares[i] = vf_zero();
+    for (int64_t i = 0; centred && i < rows; i++)
+        plain[i] = first.residual || length < LANES
+                       ? first_vector(source_of(r, s, i), length)
+                       : vf_mul(vf_load_as(dtype, float_at(dtype, first.x, i * apart)),
+                                vf_set(1.0F / LANES));
+    vf_store(pivots, centred ? sum_each(plain) : vf_zero());
+    for (int64_t i = 0; i < rows; i++) {
+        sums all = first.residual
+                       ? sum_source(centred, source_of(r, s, i), length, vf_set(pivots[i]))
+                       : sum_x(dtype, centred, float_at(dtype, first.x, i * apart), length,
+                               vf_set(pivots[i]));
+        plain[i] = all.plain, squares[i] = all.squares;
+    }
+    return (sums){centred ? sum_each(plain) : vf_zero(), sum_each(squares)};
+}
+
 /* Up to LANES groups, each a contiguous row. One whose pivot is too far off is measured anew. */
 SIMD_INLINE void measure_rows(bool centred, const norm_run *r, const cursor *first, const sheet *s,
                               float *mean, float *variance) {
     bool saves = r->data[NORM_MEAN] || r->data[NORM_INV_STD] || r->data[NORM_NEXT_MEAN];
-    float share = 1 / (float)s->length, plain[LANES], squares[LANES];
-    for (int64_t i = 0; i < s->rows; i++)
-        mean[i] = centred ? guess_mean(source_of(r, s, i), s->length) : 0;
+    const sums all = WITH_FLOAT_TYPE(r->dtype, sum_rows, centred, r, s, mean);
+    const vf share = vf_set(1 / (float)s->length), gap = vf_mul(all.plain, share),
+             excess = vf_mul(gap, all.plain);
+    const vbits sound = IS_SOUND(all.squares, excess);
+    vf_store(mean, vf_add(vf_load(mean), gap));
+    vf_store(variance, vf_mul(vf_sub(all.squares, excess), share));
+    if (!saves && vf_sum((vf)~sound) == 0)
+        return;
     for (int64_t i = 0; i < s->rows; i++) {
-        sums all = sum_row(centred, source_of(r, s, i), s->length, vf_set(mean[i]));
-        plain[i] = centred ? vf_sum(all.plain) : 0, squares[i] = vf_sum(all.squares);
-    }
-    for (int64_t i = 0; i < s->rows; i++) {
-        float gap = plain[i] * share, excess = gap * plain[i];
-        bool sound = is_sound(squares[i], excess);
-        mean[i] += gap, variance[i] = (squares[i] - excess) * share;
-        if (sound && !saves)
+        if (sound[i] && !saves)
             continue;
         cursor group = *first;
         move_cursor(&group, &r->problem->groups, 0, i);
-        moments m =
-            sound ? (moments){(double)s->length, mean[i], (double)variance[i] * (double)s->length}
-                  : measure_part(r, &group, (range){0, s->length});
+        moments m = sound[i] ? (moments){(double)s->length, mean[i],
+                                         (double)variance[i] * (double)s->length}
+                             : measure_part(r, &group, (range){0, s->length});
         mean[i] = (float)m.mean, variance[i] = variance_of(m);
         save_statistics(r, &group, m);
     }

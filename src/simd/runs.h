@@ -117,10 +117,16 @@ typedef struct lanes_at {
     ops_dtype dtype;
     bool whole;
     int64_t i, count;
+    int fetched; /* a constant too: the elements that it should prefetch */
 } lanes_at;
 
 SIMD_INLINE lanes_at whole_vector(ops_dtype dtype, int64_t i) {
-    return (lanes_at){dtype, true, i, LANES};
+    return (lanes_at){dtype, true, i, LANES, LANES};
+}
+
+/* Member 0 or 1 of the pair from `i` on. The first prefetches for both. */
+SIMD_INLINE lanes_at of_pair(ops_dtype dtype, int64_t i, int member) {
+    return (lanes_at){dtype, true, i + member * LANES, LANES, member ? 0 : PAIR};
 }
 
 SIMD_INLINE lanes_at any_vector(ops_dtype dtype, int64_t i, int64_t length) {
@@ -147,6 +153,20 @@ SIMD_INLINE void store_gradient(lanes_at at, void *run, int64_t step, vf x, bool
     store_lanes(at, run, step, accumulate ? vf_add(x, load_lanes(at, run, step)) : x, stream);
 }
 
+/* The same for the whole vector `at` and the next. */
+SIMD_INLINE void store_gradient_pair(lanes_at at, void *run, vf first, vf second, bool accumulate,
+                                     bool stream) {
+    void *to = float_at(at.dtype, run, at.i);
+    if (accumulate) {
+        first = vf_add(first, vf_load_as(at.dtype, to));
+        second = vf_add(second, vf_load_as(at.dtype, float_at(at.dtype, to, LANES)));
+    }
+    if (stream)
+        stream_pair_as(at.dtype, IN_ORDER, to, first, second);
+    else
+        store_pair_as(at.dtype, IN_ORDER, to, first, second);
+}
+
 /* Runs a statement with `at` for each vector of a run from `first` below `end`. */
 #define OVER_RUN(at, dtype, contiguous, first, end, ...)                                           \
     do {                                                                                           \
@@ -159,6 +179,18 @@ SIMD_INLINE void store_gradient(lanes_at at, void *run, int64_t step, vf x, bool
             const lanes_at at = any_vector(dtype, next, end);                                      \
             __VA_ARGS__;                                                                           \
         }                                                                                          \
+    } while (0)
+
+/* The same with fewer turns of the loop. */
+#define OVER_PAIRS(at, dtype, contiguous, first, end, ...)                                         \
+    do {                                                                                           \
+        int64_t paired = (first);                                                                  \
+        for (; (contiguous) && paired <= (end)-PAIR; paired += PAIR)                               \
+            UNROLLED_FOR (member, 2) {                                                             \
+                const lanes_at at = of_pair(dtype, paired, member);                                \
+                __VA_ARGS__;                                                                       \
+            }                                                                                      \
+        OVER_RUN(at, dtype, contiguous, paired, end, __VA_ARGS__);                                 \
     } while (0)
 
 /* x with zeros in the lanes that are past the end. */

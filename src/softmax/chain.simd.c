@@ -30,15 +30,17 @@ SIMD_INLINE vf term_of(const runs *r, lanes_at at) {
     return r->log ? dy : vf_mul(dy, load_lanes(at, r->y, r->step[DSOFTMAX_Y]));
 }
 
-SIMD_INLINE void store_dx(const runs *r, lanes_at at, vf sum) {
+SIMD_INLINE vf dx_of(const runs *r, lanes_at at, vf sum) {
     vf y = load_lanes(at, r->y, r->step[DSOFTMAX_Y]),
        d = load_lanes(at, r->dy, r->step[DSOFTMAX_DY]);
-    if (r->log)
-        d = vf_fma(!at.whole && r->strict ? VF_SLEEF(exp, u10, y) : vf_exp(y),
-                   vf_sub(vf_zero(), sum), d);
-    else
-        d = vf_mul(y, vf_sub(d, sum));
-    store_gradient(at, r->dx, r->step[DSOFTMAX_DX], d, r->accumulate, r->stream);
+    if (!r->log)
+        return vf_mul(y, vf_sub(d, sum));
+    return vf_fma(!at.whole && r->strict ? VF_SLEEF(exp, u10, y) : vf_exp(y),
+                  vf_sub(vf_zero(), sum), d);
+}
+
+SIMD_INLINE void store_dx(const runs *r, lanes_at at, vf sum) {
+    store_gradient(at, r->dx, r->step[DSOFTMAX_DX], dx_of(r, at, sum), r->accumulate, r->stream);
 }
 
 SIMD_INLINE void chain_row(ops_dtype dtype, runs r, int64_t length, const int64_t *apart) {
@@ -59,11 +61,15 @@ SIMD_INLINE void chain_row(ops_dtype dtype, runs r, int64_t length, const int64_
         total = vf_add(
             total, vf_first_upto(term_of(&r, any_vector(dtype, i, length)), length - i, vf_zero()));
     total = vf_set(vf_sum(total));
-    for (i = 0; i <= length - LANES && !(r.log && r.strict); i += LANES) {
-        store_dx(&r, whole_vector(dtype, i), total);
-        prefetch_as(dtype, float_at(dtype, r.dy, i), apart[DSOFTMAX_DY] * float_bytes(dtype),
-                    LANES);
+    const int64_t whole = r.log && r.strict ? 0 : length;
+    for (i = 0; i <= whole - PAIR; i += PAIR) {
+        store_gradient_pair(whole_vector(dtype, i), r.dx, dx_of(&r, whole_vector(dtype, i), total),
+                            dx_of(&r, whole_vector(dtype, i + LANES), total), r.accumulate,
+                            r.stream);
+        prefetch_as(dtype, float_at(dtype, r.dy, i), apart[DSOFTMAX_DY] * float_bytes(dtype), PAIR);
     }
+    for (; i <= whole - LANES; i += LANES)
+        store_dx(&r, whole_vector(dtype, i), total);
     for (; i < length; i += LANES)
         store_dx(&r, any_vector(dtype, i, length), total);
 }
