@@ -343,18 +343,19 @@ template <typename Multiplier, int SIDE>
 ops_status launch_tiles_of(const launch *l, const gpu_product &p) {
     int64_t row_tiles = ceil_div(p.m, SIDE), col_tiles = ceil_div(p.n, SIDE),
             steps = count_steps(&p);
+    /* A lone tap is summed in the order of a plain matrix, which one image of it may become. */
+    int64_t tap_chunks = round_up(count_tap_chunks(&p), product_taps(&p) == 1 ? STEP_CHUNKS : 1);
     tile_grid g = {steps,
                    ceil_div(steps, p.splits),
                    count_tap_chunks(&p) * product_taps(&p),
                    (uint32_t)row_tiles,
                    (uint32_t)col_tiles,
                    (uint32_t)p.batches,
-                   count_tap_chunks(&p)};
+                   tap_chunks};
     for (int axis = 0; axis < WINDOW_AXES; axis++)
         g.by_taps[axis] = p.window[axis].taps;
     g.padded = (int)l->config->knob[KNOB_COPIES];
-    g.word_step =
-        !p.operand[PRODUCT_X].by_pixel || count_tap_chunks(&p) % STEP_CHUNKS == 0 ? STEP_CHUNKS : 1;
+    g.word_step = !p.operand[PRODUCT_X].by_pixel || tap_chunks % STEP_CHUNKS == 0 ? STEP_CHUNKS : 1;
     for (int i = PRODUCT_X; i <= PRODUCT_W; i++)
         g.by_columns[i] = has_plain_columns(&p, i);
     int shared_bytes = STAGES<SIDE> * Multiplier::STAGE_BYTES + SIDE * sizeof(window_corner);
