@@ -82,6 +82,8 @@ static bool find_batch(const ops_tensor *t, const ops_tensor *y, int32_t *count,
         int axis = t->rank - back;
         int64_t size = y->shape[y->rank - back];
         int64_t own = axis >= 0 && t->shape[axis] > 1 ? t->strides[axis] : 0;
+        if (own < 0) /* cuBLASLt would take it, and then fault */
+            return false;
         if (*count == 1)
             *stride = own;
         else if (size > 1 && own != *stride * *count)
@@ -99,7 +101,7 @@ static bool describe_matrix(const peer *p, cublasLtMatrixLayout_t layout, const 
     if (!find_type(t->dtype, &type))
         return complain(p, "cuBLASLt needs f32, f16, bf16, s8 or e4m3 matrices");
     if (t->rank < 2 || !find_batch(t, y, &count, &stride))
-        return complain(p, "cuBLASLt needs matrices with one batch stride");
+        return complain(p, "cuBLASLt needs matrices with one batch stride, not negative");
     int inner = t->rank - (is_row_major(t) ? 1 : 2), outer = 2 * t->rank - 3 - inner;
     if (t->strides[inner] != 1 && t->shape[inner] > 1)
         return complain(p, "cuBLASLt needs contiguous rows or columns");
