@@ -111,11 +111,8 @@ SIMD_INLINE int64_t chain_steps(ops_activation kind, activation act, chain_span 
         UNROLLED_FOR (c, CHAINS)
             d[c] = kind == OPS_ACT_NONE ? chain_from_y(&act, x[c], d[c])
                                         : chain_from_x(kind, false, &act, x[c], d[c]);
-        if (accumulate) {
-            load_step(dtype, ANY_ORDER, r.dx, i, x);
-            UNROLLED_FOR (c, CHAINS)
-                d[c] = vf_add(d[c], x[c]);
-        }
+        if (accumulate)
+            add_step(dtype, ANY_ORDER, r.dx, i, d);
         store_step(dtype, ANY_ORDER, r.dx, i, d, stream);
     }
     return i;

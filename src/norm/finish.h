@@ -34,14 +34,6 @@ SIMD_INLINE finish finish_of(const norm_run *r, const void *residual, void *y, i
                     direct && r->stream && can_stream(y) && length % STEP == 0};
 }
 
-SIMD_INLINE void add_step(ops_dtype dtype, pair_form form, const void *terms, int64_t i,
-                          vf values[CHAINS]) {
-    vf loaded[CHAINS];
-    load_step(dtype, form, terms, i, loaded);
-    UNROLLED_FOR (c, CHAINS)
-        values[c] = vf_add(values[c], loaded[c]);
-}
-
 /* Results that go to the buffer must be IN_ORDER. */
 SIMD_INLINE void finish_step(const finish *f, pair_form form, int64_t i, vf y[CHAINS]) {
     if (f->residual)

@@ -52,7 +52,7 @@ SIMD_INLINE void finish_fold(bool is_max, const fold *f, int64_t i, int vectors,
         if (c < vectors && !is_max)
             value[c] = vf_mul(value[c], vf_set(f->factor));
     if (vectors == CHAINS)
-        store_step(f->to_type, IN_ORDER, f->to, i, value, f->large);
+        store_step(f->to_type, is_max ? SELECTED_IN_ORDER : IN_ORDER, f->to, i, value, f->large);
     else
         vf_store_upto_as(f->to_type, float_at(f->to_type, f->to, i), value[0], lanes);
 }
@@ -259,16 +259,26 @@ static void pool_separable(const pool_tile *t) {
     }
 }
 
+SIMD_INLINE vf picked(const float *all, int64_t stride, const float *factors, float factor,
+                      int64_t i, int64_t count) {
+    vf value = stride == 2 ? vf_evens(vf_load(all + 2 * i), vf_load(all + 2 * i + LANES))
+                           : vf_gather_upto(all + i * stride, stride, count);
+    return factors ? vf_mul(value, vf_mul(vf_load_upto(factors + i, count), vf_set(factor)))
+                   : value;
+}
+
 /* y[i] = all[i * stride], for an average times factors[i] * factor. */
 SIMD_INLINE void pick(ops_dtype dtype, const float *all, int64_t stride, const float *factors,
                       float factor, void *y, int64_t count) {
-    for (int64_t next = 0; next < count; next += LANES) {
+    int64_t next = 0;
+    for (; next <= count - PAIR; next += PAIR)
+        store_pair_as(dtype, IN_ORDER, float_at(dtype, y, next),
+                      picked(all, stride, factors, factor, next, LANES),
+                      picked(all, stride, factors, factor, next + LANES, LANES));
+    for (; next < count; next += LANES) {
         int64_t i = clamp64(count - LANES, 0, next); /* the last vector overlaps the one before */
-        vf value = stride == 2 ? vf_evens(vf_load(all + 2 * i), vf_load(all + 2 * i + LANES))
-                               : vf_gather_upto(all + i * stride, stride, count - i);
-        if (factors)
-            value = vf_mul(value, vf_mul(vf_load_upto(factors + i, count - i), vf_set(factor)));
-        vf_store_upto_as(dtype, float_at(dtype, y, i), value, count - i);
+        vf_store_upto_as(dtype, float_at(dtype, y, i),
+                         picked(all, stride, factors, factor, i, count - i), count - i);
     }
 }
 
@@ -350,12 +360,16 @@ static void pool_planes(const pool_tile *t) {
     const pool_problem *p = t->problem;
     int64_t count = p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in;
     float divisor = band_of(t, 0, 0).divisor * counted(p, window_of(&p->axis[WIDTH], 0));
-    EACH_IN (channel, t->channels) {
-        const void *x = float_at(p->dtype, t->x, channel * p->x.channel);
-        float y = p->mode == OPS_POOL_MAX
-                      ? WITH_FLOAT_TYPE(p->dtype, reduce_plane, true, x, count)
-                      : WITH_FLOAT_TYPE(p->dtype, reduce_plane, false, x, count) / divisor;
-        vf_store_upto_as(p->dtype, output_at(t, channel, 0, 0), vf_set(y), 1);
+    const int64_t end = t->channels.first + t->channels.count;
+    for (int64_t first = t->channels.first; first < end; first += LANES) {
+        float y[LANES] = {0};
+        for (int64_t i = 0; i < min64(end - first, LANES); i++) {
+            const void *x = float_at(p->dtype, t->x, (first + i) * p->x.channel);
+            y[i] = p->mode == OPS_POOL_MAX
+                       ? WITH_FLOAT_TYPE(p->dtype, reduce_plane, true, x, count)
+                       : WITH_FLOAT_TYPE(p->dtype, reduce_plane, false, x, count) / divisor;
+        }
+        store_any(p->dtype, output_at(t, first, 0, 0), p->y.channel, 0, end - first, vf_load(y));
     }
 }
 

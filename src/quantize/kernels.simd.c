@@ -2,7 +2,7 @@
  * left to the compiler's vectorizer. */
 #include "quantize/kernels.h"
 #include "quantize/parameters.h"
-#include "simd/narrow.h"
+#include "simd/pairs.h"
 
 enum { AHEAD_BYTES = 4096 };
 
@@ -92,16 +92,15 @@ static bool is_real(ops_dtype dtype) {
 }
 
 SIMD_INLINE void read_floats(ops_dtype dtype, float *to, line from, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES)
+    int64_t i = 0;
+    for (vf x[2]; from.step == 1 && i <= count - PAIR; i += PAIR) {
+        load_pair_as(dtype, IN_ORDER, float_at(dtype, from.data, from.offset + i), x);
+        store_pair_as(OPS_F32, IN_ORDER, to + i, x[0], x[1]);
+    }
+    for (; i < count; i += LANES)
         vf_store(to + i,
                  vf_gather_upto_as(dtype, float_at(dtype, from.data, from.offset + i * from.step),
                                    from.step, count - i));
-}
-
-SIMD_INLINE void write_floats(ops_dtype dtype, line to, const float *from, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES)
-        vf_scatter_upto_as(dtype, float_at(dtype, to.data, to.offset + i * to.step), to.step,
-                           vf_load_upto(from + i, count - i), count - i);
 }
 
 static const float *read(line from, int64_t count, float *buffer) {
@@ -171,47 +170,68 @@ SIMD_INLINE vf to_fp8_range(vf x, levels l, bool saturates) {
     return vf_select(vf_less(limit, vf_abs(x)), vf_set(NAN), clamped);
 }
 
-SIMD_INLINE vf quantize_vector(const chunk *c, bool to_fp8, const float *x, parameter scale,
-                               parameter zero, levels l, int64_t i, int64_t count) {
-    vf steps = vf_div(vf_load_upto(x + i, count), vector_of(scale, i, count));
-    vf z = vector_of(zero, i, count);
+SIMD_INLINE vf quantize_vector(const chunk *c, bool to_fp8, vf x, parameter scale, parameter zero,
+                               levels l, int64_t i, int64_t count) {
+    vf steps = vf_div(x, vector_of(scale, i, count)), z = vector_of(zero, i, count);
     /* Unlike adding 0, subtracting it keeps the sign of -0. */
     return to_fp8 ? to_fp8_range(vf_sub(steps, vf_sub(vf_zero(), z)), l, c->saturates)
                   : to_integer(steps, z, l);
 }
 
-static void quantize(const chunk *c) {
-    float values[PADDED], scales[PADDED], zeros[PADDED];
-    const line to = c->tensor[QUANTIZE_Y];
-    const float *x = read(c->tensor[QUANTIZE_X], c->count, values);
+SIMD_INLINE void quantize_as(ops_dtype dtype, const chunk *c, const void *x, float *values) {
+    float scales[PADDED], zeros[PADDED];
     const parameter scale = expand(c, QUANTIZE_SCALE, scales),
                     zero = expand(c, QUANTIZE_ZERO, zeros);
-    const levels l = levels_of(to.dtype);
-    const bool to_fp8 = to.dtype == OPS_F8_E4M3;
+    const levels l = levels_of(c->tensor[QUANTIZE_Y].dtype);
+    const bool to_fp8 = c->tensor[QUANTIZE_Y].dtype == OPS_F8_E4M3;
     int64_t i = 0;
     for (int64_t end = to_fp8 ? 0 : c->count & -LANES; i < end; i += LANES) {
-        prefetch_floats(x + i, AHEAD_BYTES, 1);
-        vf_store(values + i, quantize_vector(c, false, x, scale, zero, l, i, LANES));
+        const void *from = float_at(dtype, x, i);
+        prefetch_floats(from, AHEAD_BYTES, 1);
+        vf_store(values + i,
+                 quantize_vector(c, false, vf_load_as(dtype, from), scale, zero, l, i, LANES));
     }
-    for (; i < c->count; i += LANES)
-        vf_store(values + i, quantize_vector(c, to_fp8, x, scale, zero, l, i, c->count - i));
-    write_narrow(to, values, c->count);
+    for (; i < c->count; i += LANES) {
+        vf part = vf_load_upto_as(dtype, float_at(dtype, x, i), c->count - i);
+        vf_store(values + i, quantize_vector(c, to_fp8, part, scale, zero, l, i, c->count - i));
+    }
+}
+
+static void quantize(const chunk *c) {
+    float values[PADDED];
+    const line from = c->tensor[QUANTIZE_X];
+    const bool in_place = is_real(from.dtype) && from.step == 1;
+    const void *x =
+        in_place ? float_at(from.dtype, from.data, from.offset) : read(from, c->count, values);
+    WITH_FLOAT_TYPE(in_place ? from.dtype : OPS_F32, quantize_as, c, x, values);
+    write_narrow(c->tensor[QUANTIZE_Y], values, c->count);
+}
+
+SIMD_INLINE vf dequantize_vector(const float *x, parameter scale, parameter zero, int64_t i,
+                                 int64_t count) {
+    return vf_mul(vf_sub(vf_load_upto(x + i, count), vector_of(zero, i, count)),
+                  vector_of(scale, i, count));
+}
+
+SIMD_INLINE void dequantize_as(ops_dtype dtype, line to, const float *x, parameter scale,
+                               parameter zero, int64_t count) {
+    int64_t i = 0;
+    for (; to.step == 1 && i <= count - PAIR; i += PAIR)
+        store_pair_as(dtype, IN_ORDER, float_at(dtype, to.data, to.offset + i),
+                      dequantize_vector(x, scale, zero, i, LANES),
+                      dequantize_vector(x, scale, zero, i + LANES, LANES));
+    for (; i < count; i += LANES)
+        vf_scatter_upto_as(dtype, float_at(dtype, to.data, to.offset + i * to.step), to.step,
+                           dequantize_vector(x, scale, zero, i, count - i), count - i);
 }
 
 static void dequantize(const chunk *c) {
     float values[PADDED], scales[PADDED], zeros[PADDED];
     const line to = c->tensor[QUANTIZE_Y];
-    const int64_t count = c->count;
-    const float *x = read(c->tensor[QUANTIZE_X], count, values);
+    const float *x = read(c->tensor[QUANTIZE_X], c->count, values);
     const parameter scale = expand(c, QUANTIZE_SCALE, scales),
                     zero = expand(c, QUANTIZE_ZERO, zeros);
-    float *y = to.dtype == OPS_F32 && to.step == 1 ? (float *)to.data + to.offset : values;
-    for (int64_t i = 0; i < count; i += LANES) {
-        vf steps = vf_sub(vf_load_upto(x + i, count - i), vector_of(zero, i, count - i));
-        vf_store_upto(y + i, vf_mul(steps, vector_of(scale, i, count - i)), count - i);
-    }
-    if (y == values)
-        WITH_FLOAT_TYPE(to.dtype, write_floats, to, values, count);
+    WITH_FLOAT_TYPE(to.dtype, dequantize_as, to, x, scale, zero, c->count);
 }
 
 /* Compared as signed integers, the largest float is the most positive; unsigned, the most negative.

@@ -13,12 +13,13 @@
 
 enum { PAIR = 2 * LANES };
 
-/* All but the first are in any order. The last two tell how little rounding a store needs. */
+/* The order of a pair's elements, and how little rounding its store needs. */
 typedef enum pair_form {
     IN_ORDER,
+    SELECTED_IN_ORDER, /* the values are of their type already */
     ANY_ORDER,
-    APPROXIMATED, /* the values are inexact, and any NaN stems from their type; see vf_settle() */
-    SELECTED      /* the values are of their type already */
+    SELECTED,    /* likewise, in any order */
+    APPROXIMATED /* in any order; they are inexact, and any NaN stems from their type */
 } pair_form;
 
 #define HIGH_HALF 0xffff0000U
@@ -55,11 +56,12 @@ SIMD_INLINE vf interleaved_bf16(vf even, vf odd) {
                         _mm256_blend_epi16((vi)even, _mm256_slli_epi32((vi)odd, 16), 0xaa));
 }
 
-SIMD_INLINE vf joined_bf16(vf first, vf second) {
+SIMD_INLINE vf joined_bf16(bool rounds, vf first, vf second) {
     const vi sort = _mm256_setr_epi64x(0x0f0e0b0a07060302, 0x0d0c090805040100, 0x0f0e0b0a07060302,
                                        0x0d0c090805040100);
     vi a = _mm256_shuffle_epi8((vi)first, sort), b = _mm256_shuffle_epi8((vi)second, sort);
-    vf quarters = round_halves(_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+    vi high = _mm256_unpacklo_epi64(a, b);
+    vf quarters = rounds ? round_halves(high, _mm256_unpackhi_epi64(a, b)) : (vf)high;
     return (vf)_mm256_permute4x64_epi64((vi)quarters, 0xd8);
 }
 
@@ -73,9 +75,10 @@ SIMD_INLINE vf interleaved_bf16(vf even, vf odd) {
     return high_halves_of(vf_round_high_halves(even), vf_round_high_halves(odd));
 }
 
-SIMD_INLINE vf joined_bf16(vf first, vf second) {
+SIMD_INLINE vf joined_bf16(bool rounds, vf first, vf second) {
     uint16_t halves[2 * LANES];
-    vf_store_bf16(halves, first), vf_store_bf16(halves + LANES, second);
+    vf_store_high_halves(halves, rounds ? vf_round_high_halves(first) : first);
+    vf_store_high_halves(halves + LANES, rounds ? vf_round_high_halves(second) : second);
     vf both;
     memcpy(&both, halves, sizeof both);
     return both;
@@ -84,14 +87,14 @@ SIMD_INLINE vf joined_bf16(vf first, vf second) {
 #endif
 
 SIMD_INLINE vf pair_as_bf16(pair_form form, vf first, vf second) {
-    return form == IN_ORDER       ? joined_bf16(first, second)
+    return form < ANY_ORDER       ? joined_bf16(form == IN_ORDER, first, second)
            : form == ANY_ORDER    ? interleaved_bf16(first, second)
            : form == APPROXIMATED ? high_halves_of(past_ties(first), past_ties(second))
                                   : high_halves_of(first, second);
 }
 
 SIMD_INLINE void load_pair_as(ops_dtype dtype, pair_form form, const void *from, vf x[2]) {
-    if (dtype == OPS_BF16 && form != IN_ORDER) {
+    if (dtype == OPS_BF16 && form >= ANY_ORDER) {
         vwords both = (vwords)vf_load(from);
         x[0] = (vf)(both << 16), x[1] = (vf)(both & HIGH_HALF);
     } else {
@@ -105,7 +108,7 @@ SIMD_INLINE vf vf_swap_neighbours(vf x) {
     return vf_permute(x, vi_load(neighbours));
 }
 
-/* Puts a pair that is in order into the order in which `dtype` is loaded in any other form. */
+/* Puts a pair that is in order into the order in which `dtype` is loaded in ANY_ORDER. */
 SIMD_INLINE void reorder_pair(ops_dtype dtype, vf x[2]) {
     vf odds = vf_evens(vf_swap_neighbours(x[0]), vf_swap_neighbours(x[1]));
     if (dtype == OPS_BF16)

@@ -80,6 +80,14 @@ SIMD_INLINE void store_step(ops_dtype dtype, pair_form form, void *data, int64_t
     WITH_FLOAT_TYPE(dtype, store_step_as, form, data, i, x, stream);
 }
 
+SIMD_INLINE void add_step(ops_dtype dtype, pair_form form, const void *terms, int64_t i,
+                          vf values[CHAINS]) {
+    vf loaded[CHAINS];
+    load_step(dtype, form, terms, i, loaded);
+    UNROLLED_FOR (c, CHAINS)
+        values[c] = vf_add(values[c], loaded[c]);
+}
+
 /* Up to a vector of elements, from `i` on, of a run whose elements lie `step` apart. */
 SIMD_INLINE vf load_run(ops_dtype dtype, const void *run, int64_t step, int64_t i, int64_t count) {
     return vf_gather_upto_as(dtype, float_at(dtype, run, i * step), step, count);

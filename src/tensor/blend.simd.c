@@ -21,6 +21,11 @@ SIMD_INLINE void blend_run(ops_dtype y_type, bool has_next, const blending *b, v
     for (; i <= count - PAIR; i += PAIR)
         store_pair_as(y_type, IN_ORDER, float_at(y_type, y, i), blended(has_next, b, i, LANES),
                       blended(has_next, b, i + LANES, LANES));
+    /* Where it can, the last vector overlaps the one before. */
+    for (; i < count && count >= LANES && y != b->first; i += LANES) {
+        int64_t first = min64(i, count - LANES);
+        vf_store_as(y_type, float_at(y_type, y, first), blended(has_next, b, first, LANES));
+    }
     for (; i < count; i += LANES)
         vf_store_upto_as(y_type, float_at(y_type, y, i), blended(has_next, b, i, count - i),
                          count - i);

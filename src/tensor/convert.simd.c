@@ -141,22 +141,44 @@ SIMD_INLINE void transpose_square(int bytes, char *to, int64_t to_row, const cha
     }
 }
 
+/* The same for LANES 16-bit elements a side, each of which travels as half of a word. */
+SIMD_INLINE void transpose_halves(char *to, int64_t to_row, const char *from, int64_t from_col) {
+    vf words[LANES];
+    UNROLLED_FOR (j, LANES)
+        words[j] = vf_load_bf16(from + j * from_col);
+    vf_transpose(words);
+    UNROLLED_FOR (i, LANES)
+        vf_store_high_halves(to + i * to_row, words[i]);
+}
+
 /* From contiguous columns to contiguous rows. The last squares overlap their neighbours. */
-SIMD_INLINE void transpose_as(int bytes, view to, view from, int64_t rows, int64_t cols) {
-    const int64_t side = (int64_t)sizeof(vf) / bytes;
+SIMD_INLINE void transpose_as(int bytes, int side, view to, view from, int64_t rows, int64_t cols) {
     for (int64_t next_row = 0; next_row < rows; next_row += side)
         for (int64_t next_col = 0; next_col < cols; next_col += side) {
             int64_t i = min64(next_row, rows - side), j = min64(next_col, cols - side);
-            transpose_square(bytes, (char *)to.data + (i * to.row + j) * bytes, to.row * bytes,
-                             (const char *)from.data + (j * from.col + i) * bytes,
-                             from.col * bytes);
+            char *corner = (char *)to.data + (i * to.row + j) * bytes;
+            const char *source = (const char *)from.data + (j * from.col + i) * bytes;
+            if (side == LANES)
+                transpose_halves(corner, to.row * bytes, source, from.col * bytes);
+            else
+                transpose_square(bytes, corner, to.row * bytes, source, from.col * bytes);
         }
 }
 
-static bool transposes_in_squares(view to, view from, int64_t rows, int64_t cols) {
-    int64_t bytes = dtypes[to.dtype].bytes;
-    return to.dtype == from.dtype && bytes <= 2 && to.col == 1 && from.row == 1 && from.col != 1 &&
-           min64(rows, cols) * bytes >= (int64_t)sizeof(vf);
+/* Tells whether the matrix was one for these kernels. */
+static bool transpose_narrow(view to, view from, int64_t rows, int64_t cols) {
+    int64_t bytes = dtypes[to.dtype].bytes, side = min64(rows, cols);
+    if (to.dtype != from.dtype || to.col != 1 || from.row != 1 || from.col == 1)
+        return false;
+    if (bytes == 1 && side >= 4 * LANES)
+        transpose_as(1, 4 * LANES, to, from, rows, cols);
+    else if (bytes == 2 && side >= 2 * LANES)
+        transpose_as(2, 2 * LANES, to, from, rows, cols);
+    else if (bytes == 2 && side >= LANES)
+        transpose_as(2, LANES, to, from, rows, cols);
+    else
+        return false;
+    return true;
 }
 
 static void convert_row(view to, view from, int64_t count) {
@@ -179,12 +201,9 @@ static void convert(view to, view from, int64_t rows, int64_t cols) {
         convert_row(view_transposed(to), view_transposed(from), rows);
     else if (is_dense(to, rows, cols) && is_dense(from, rows, cols))
         convert_row(to, from, rows * cols);
-    else if (transposes_in_squares(to, from, rows, cols))
-        dtypes[to.dtype].bytes == 1 ? transpose_as(1, to, from, rows, cols)
-                                    : transpose_as(2, to, from, rows, cols);
     else if (copies_between(to.dtype, from.dtype) && rows > 1 && from.col != 0)
         SIMD_NAME(copy_kernels).copy(to, from, rows, cols);
-    else
+    else if (!transpose_narrow(to, from, rows, cols))
         for (int64_t i = 0; i < rows; i++)
             convert_row(view_at(to, i, 0), view_at(from, i, 0), cols);
 }

@@ -54,12 +54,13 @@ static void reduce_along(const strip *s, range terms, partial *results) {
         for (int64_t i = 0; i < s->count; i++) {
             view run = view_from(s->x, at.offset[REDUCE_X] + i * s->x.col);
             run.col = p->reduced.loops[0].stride[REDUCE_X];
-            if (run.col != 1 || finds_position(p->fn))
+            if (run.col != 1)
                 run = float_view(dense_floats(s->converter, run, 1, count, staged), 0);
             float value = s->kernels->fold(step_of(p->fn), run.dtype, run.data, count);
             partial found = {value, terms.first + done};
             if (finds_position(p->fn) && beats(p->fn, value, (float)results[i].value))
-                found.position += first_match(run.data, value);
+                found.position +=
+                    first_match(dense_floats(s->converter, run, 1, count, staged), value);
             merge(p->fn, &results[i], found);
         }
         advance(&at, &p->reduced, count);
@@ -72,18 +73,19 @@ static void reduce_across(const strip *s, range terms, partial *results) {
     int64_t block_terms = finds_position(p->fn) ? 1 : BLOCK_ACROSS;
     cursor at = cursor_at(&p->reduced, terms.first);
     for (int64_t done = 0; done < terms.count; done += block_terms) {
-        const float *folded = NULL;
         for (int64_t t = done; t < min64(done + block_terms, terms.count); t++) {
-            const float *x = dense_floats(s->converter, view_from(s->x, at.offset[REDUCE_X]), 1,
-                                          s->count, folded ? staged : block);
-            if (folded)
-                s->kernels->combine(step_of(p->fn), float_view(block, 0), float_view(folded, 0),
-                                    float_view(x, 0), 1, s->count);
-            folded = folded ? block : x;
+            view x = view_from(s->x, at.offset[REDUCE_X]);
+            if (t == done || x.col != 1) {
+                float *copy = t == done ? block : staged;
+                s->converter->convert(float_view(copy, 0), x, 1, s->count);
+                x = float_view(copy, 0);
+            }
+            if (t > done)
+                s->kernels->merge(step_of(p->fn), x.dtype, block, x.data, s->count);
             advance(&at, &p->reduced, 1);
         }
-        for (int64_t i = 0; folded && i < s->count; i++)
-            merge(p->fn, &results[i], (partial){folded[i], terms.first + done});
+        for (int64_t i = 0; i < s->count; i++)
+            merge(p->fn, &results[i], (partial){block[i], terms.first + done});
     }
 }
 

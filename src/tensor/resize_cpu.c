@@ -40,8 +40,9 @@ typedef struct job {
     const blend_kernels *kernels;
     int64_t channels;
     taps *columns;
-    float *lines[3], *result; /* only a volume has the third line */
-    sampled_row sampled[2];   /* the last even and the last odd one */
+    float *lines[3], *result;            /* only a volume has the third line */
+    sampled_row sampled[2];              /* the last even and the last odd one */
+    const void *copied_from, *copied_to; /* the last row that was copied */
 } job;
 
 static job carve(const resize_problem *p, carver *slot) {
@@ -86,8 +87,13 @@ static view target_of(const job *j, view y) {
 }
 
 static void put_row(const job *j, view y, view target) {
-    if (target.data != y.data)
-        convert_pixels(j, y, target, j->problem->axis[RESIZE_WIDTH].out);
+    const int64_t pixels = j->problem->axis[RESIZE_WIDTH].out;
+    if (target.data == y.data)
+        return;
+    if (is_direct(j, y, pixels))
+        j->kernels->blend(y, target, NULL, (taps){.first_weight = 1}, pixels * j->channels);
+    else
+        convert_pixels(j, y, target, pixels);
 }
 
 static view row_of(const job *j, view plane, int64_t depth, int64_t height) {
@@ -141,7 +147,9 @@ static void sample_channel(const job *j, const float *line, float *y, int64_t ch
 static void sample_line(const job *j, const float *line, view y, int64_t first_channel) {
     int64_t count = j->problem->axis[RESIZE_WIDTH].out;
     if (j->channels >= VECTOR_CHANNELS) {
-        view target = target_of(j, y);
+        /* bf16 is quicker to round in one long run than in pixels that end in part of a pair. */
+        bool is_ragged = y.dtype == OPS_BF16 && j->channels % MAX_LANES;
+        view target = is_ragged ? float_view(j->result, j->channels) : target_of(j, y);
         j->kernels->sample(target, line, j->columns, count, j->channels);
         put_row(j, y, target);
         return;
@@ -150,7 +158,10 @@ static void sample_line(const job *j, const float *line, view y, int64_t first_c
         view row = view_transposed(view_at(y, 0, c));
         float *target = row_target(row, j->result);
         sample_channel(j, line + c, target, first_channel + c);
-        finish_row(j->converter, row, target, count);
+        if (j->channels == 1)
+            put_row(j, y, float_view(target, 1));
+        else
+            finish_row(j->converter, row, target, count);
     }
 }
 
@@ -175,15 +186,35 @@ static void blend_sampled_rows(job *j, view plane, taps height, view y) {
 /* Whether y's pixels are x's, byte for byte. */
 static bool copies_pixels(const job *j) {
     const resize_problem *p = j->problem;
-    return p->mode == OPS_RESIZE_NEAREST && j->channels >= VECTOR_CHANNELS &&
-           p->dtype[RESIZE_X] == p->dtype[RESIZE_Y] && p->channel_stride[RESIZE_X] == 1 &&
-           p->channel_stride[RESIZE_Y] == 1;
+    return p->mode == OPS_RESIZE_NEAREST && !p->normalizes &&
+           p->dtype[RESIZE_X] == p->dtype[RESIZE_Y] &&
+           (j->channels == 1 ||
+            (j->channels >= VECTOR_CHANNELS && p->channel_stride[RESIZE_X] == 1 &&
+             p->channel_stride[RESIZE_Y] == 1));
 }
 
-static void copy_pixels(const job *j, view x, view y) {
+static inline void pick_pixels(const job *j, view x, view y, size_t bytes) {
+    const int64_t element = dtypes[x.dtype].bytes, count = j->problem->axis[RESIZE_WIDTH].out;
+    const taps *columns = j->columns;
+    for (int64_t i = 0; i < count; i++)
+        memcpy((char *)y.data + i * y.row * element,
+               (const char *)x.data + columns[i].first * x.row * element, bytes);
+}
+
+static void copy_pixels(job *j, view x, view y) {
+    const int64_t count = j->problem->axis[RESIZE_WIDTH].out;
     const size_t bytes = (size_t)(j->channels * dtypes[x.dtype].bytes);
-    for (int64_t i = 0; i < j->problem->axis[RESIZE_WIDTH].out; i++)
-        memcpy(view_at(y, i, 0).data, view_at(x, j->columns[i].first, 0).data, bytes);
+    if (j->copied_from == x.data && j->channels == 1 && y.row == 1)
+        memcpy(y.data, j->copied_to, (size_t)count * bytes);
+    else if (bytes == 1)
+        pick_pixels(j, x, y, 1);
+    else if (bytes == 2)
+        pick_pixels(j, x, y, 2);
+    else if (bytes == 4)
+        pick_pixels(j, x, y, 4);
+    else
+        pick_pixels(j, x, y, bytes);
+    j->copied_from = x.data, j->copied_to = y.data;
 }
 
 /* Rows are pixels along the width, and columns channels. */
@@ -206,10 +237,15 @@ static void run_task(const void *state, int64_t task, void *slot) {
 
     int64_t shape[] = {p->batch, p->channels / j.channels, depth->out, height->out}, at[4];
     range rows = split_evenly(all_rows(p), 1, l->config->tasks, task);
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-        unravel(row, COUNT_OF(shape), shape, at);
+    unravel(rows.first, COUNT_OF(shape), shape, at);
+    taps deep = taps_of(p, RESIZE_DEPTH, at[2]);
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++, at[3]++) {
+        if (at[3] == height->out) {
+            unravel(row, COUNT_OF(shape), shape, at);
+            deep = taps_of(p, RESIZE_DEPTH, at[2]);
+        }
         view x = plane_of(l, RESIZE_X, at[0], at[1]);
-        taps deep = taps_of(p, RESIZE_DEPTH, at[2]), down = taps_of(p, RESIZE_HEIGHT, at[3]);
+        taps down = taps_of(p, RESIZE_HEIGHT, at[3]);
         view y = view_from(plane_of(l, RESIZE_Y, at[0], at[1]),
                            at[2] * depth->stride[RESIZE_Y] + at[3] * height->stride[RESIZE_Y]);
         if (copies_pixels(&j))

@@ -61,6 +61,25 @@ static void combine(ops_binary_fn fn, view y, view a, view b, int64_t rows, int6
     WITH_FLOAT_TYPE(y.dtype, combine_as, fn, y, a, b, rows, count);
 }
 
+SIMD_INLINE void merge_with(ops_binary_fn fn, ops_dtype dtype, float *into, const void *x,
+                            int64_t count) {
+    OVER_PAIRS(at, dtype, true, 0, count,
+               vf_store_upto(into + at.i,
+                             apply(fn, vf_load_upto(into + at.i, at.count), load_lanes(at, x, 1)),
+                             at.count));
+}
+
+SIMD_INLINE void merge_as(ops_dtype dtype, ops_binary_fn fn, float *into, const void *x,
+                          int64_t count) {
+    fn == OPS_BINARY_ADD   ? merge_with(OPS_BINARY_ADD, dtype, into, x, count)
+    : fn == OPS_BINARY_MIN ? merge_with(OPS_BINARY_MIN, dtype, into, x, count)
+                           : merge_with(OPS_BINARY_MAX, dtype, into, x, count);
+}
+
+static void merge(ops_binary_fn fn, ops_dtype dtype, float *into, const void *x, int64_t count) {
+    WITH_FLOAT_TYPE(dtype, merge_as, fn, into, x, count);
+}
+
 SIMD_INLINE float fold_with(ops_binary_fn fn, ops_dtype dtype, const void *x, int64_t count) {
     vf neutral = fn == OPS_BINARY_ADD ? vf_zero() : vf_set_as(dtype, x);
     vf chains[CHAINS] = {neutral, neutral, neutral, neutral};
@@ -96,4 +115,4 @@ static float fold(ops_binary_fn fn, ops_dtype dtype, const void *x, int64_t coun
     return WITH_FLOAT_TYPE(dtype, fold_as, fn, x, count);
 }
 
-const tensor_kernels SIMD_NAME(tensor_kernels) = {combine, fold};
+const tensor_kernels SIMD_NAME(tensor_kernels) = {combine, merge, fold};

@@ -142,7 +142,7 @@ TEST(copies_take_any_strides) {
 }
 
 TEST(narrow_elements_are_transposed_at_every_edge) {
-    static const int sides[] = {15, 16, 33, 64, 83};
+    static const int sides[] = {9, 15, 16, 33, 64, 83};
     for (int i = 0; i < LENGTH(sides); i++)
         for (int j = 0; j < LENGTH(sides); j++)
             check_exact_case("copy shape=2x%dx%d to=nhwc dtype=%s", sides[i], sides[j],
