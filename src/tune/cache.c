@@ -76,6 +76,7 @@ static ops_status open_own_cache(ops_tuning_cache *own, const char *setting) {
     ops_status status = own->path && access(own->path, F_OK) == 0
                             ? read_cache_file(own->path, &own->choices, OPS_TUNING_CACHE_BYTES)
                             : OPS_OK;
+    own->needs_rewrite = status != OPS_OK;
     if (status != OPS_OK)
         snprintf(own->trouble, sizeof own->trouble, "%s", error_message());
     return status == OPS_OUT_OF_MEMORY ? status : OPS_OK;
@@ -123,6 +124,8 @@ bool recall_choice(ops_tuning_cache *cache, const char *key,
 
 ops_status remember_choice(ops_tuning_cache *cache, const char *line) {
     lock();
+    if (table_find(&cache->choices, line))
+        cache->needs_rewrite = true;
     ops_status status = table_put(&cache->choices, line, true);
     table_trim(&cache->choices, OPS_TUNING_CACHE_BYTES);
     unlock();
@@ -169,4 +172,19 @@ ops_status ops_tuning_cache_save(ops_tuning_cache *cache, const char *path) {
     REQUIRE(cache);
     REQUIRE(path);
     return blame(path, update_cache_file(path, merge_into, cache));
+}
+
+/* Rewriting the file for each choice would take time as the square of their number. */
+ops_status save_choice(ops_tuning_cache *cache, const char *line) {
+    if (!cache->path)
+        return OPS_OK;
+    bool appended = false;
+    ops_status status = OPS_OK;
+    if (!atomic_exchange(&cache->needs_rewrite, false))
+        status = blame(cache->path, append_to_cache_file(cache->path, line, &appended));
+    if (status == OPS_OK && !appended)
+        status = ops_tuning_cache_save(cache, cache->path);
+    if (status != OPS_OK)
+        cache->needs_rewrite = true;
+    return status;
 }

@@ -11,8 +11,9 @@ struct ops_tuning_cache {
     atomic_uint revision;
     int users;
     table choices;
-    char *setting; /* OPS_TUNE_CACHE, in the process's own cache; else null */
-    char *path;    /* the file that it names, which gets each new choice; or null */
+    char *setting;             /* OPS_TUNE_CACHE, in the process's own cache; else null */
+    char *path;                /* the file that it names, which gets each new choice; or null */
+    atomic_bool needs_rewrite; /* appending would not bring that file up to date */
     char trouble[OPS_MESSAGE_SIZE]; /* why that could not be loaded, or "" */
 };
 
@@ -24,5 +25,8 @@ bool recall_choice(ops_tuning_cache *cache, const char *key,
                    char configuration[OPS_SOLVER_NAME_SIZE]);
 
 ops_status remember_choice(ops_tuning_cache *cache, const char *line);
+
+/* Puts a choice that was just remembered into the cache's own file, if it has one. */
+ops_status save_choice(ops_tuning_cache *cache, const char *line);
 
 #endif

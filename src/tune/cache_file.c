@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -189,9 +190,41 @@ static ops_status replace_file(const char *path, mode_t mode, const table *t) {
     return status;
 }
 
+/* Root could open it all the same. */
+static bool is_read_only(mode_t mode) {
+    return !(mode & (S_IWUSR | S_IWGRP | S_IWOTH));
+}
+
+static bool append_locked(FILE *file, const struct stat *facts, const char *line) {
+    char heading[CHOICE_LINE_SIZE], last;
+    bool damaged;
+    int descriptor = fileno(file);
+    off_t end = lseek(descriptor, 0, SEEK_END); /* it may have grown before the lock was won */
+    struct iovec parts[] = {{(char *)line, strlen(line)}, {"\n", 1}};
+    ssize_t bytes = (ssize_t)strlen(line) + 1;
+    rewind(file);
+    if (is_read_only(facts->st_mode) || check_file_size(end + bytes) != OPS_OK ||
+        !next_line(file, heading, &damaged) || version_of(heading) != FILE_VERSION ||
+        pread(descriptor, &last, 1, end - 1) != 1 || last != '\n')
+        return false;
+    if (pwritev(descriptor, parts, COUNT_OF(parts), end) == bytes)
+        return true;
+    (void)!ftruncate(descriptor, end);
+    return false;
+}
+
+ops_status append_to_cache_file(const char *path, const char *line, bool *appended) {
+    FILE *file;
+    struct stat facts;
+    TRY(open_locked(path, &file, &facts));
+    *appended = append_locked(file, &facts, line);
+    unlock_and_close(file);
+    return OPS_OK;
+}
+
 static ops_status update_locked(const char *path, FILE *file, mode_t mode, table *t,
                                 ops_status (*update)(void *state, table *t), void *state) {
-    if (!(mode & (S_IWUSR | S_IWGRP | S_IWOTH))) /* root could open it all the same */
+    if (is_read_only(mode))
         return FAIL(OPS_IO_ERROR, "it is read-only");
     TRY(read_table(file, t, SIZE_MAX));
     TRY(update(state, t));

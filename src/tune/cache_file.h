@@ -14,4 +14,7 @@ ops_status update_cache_file(const char *path, ops_status (*update)(void *state,
 /* Turns each run of blanks into one space, and drops those at the ends. */
 void squeeze_blanks(char *text);
 
+/* Adds one line without reading the rest, if the file begins and ends as a sound one does. */
+ops_status append_to_cache_file(const char *path, const char *line, bool *appended);
+
 #endif

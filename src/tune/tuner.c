@@ -67,8 +67,7 @@ static ops_status store_choice(ops_context *context, const call *c, plan_purpose
              found->configuration, microseconds_text(found->seconds).text,
              microseconds_text(found->model_seconds).text);
     TRY(remember_choice(context->tuning, line));
-    const char *path = context->tuning->path;
-    if (path && ops_tuning_cache_save(context->tuning, path) != OPS_OK)
+    if (save_choice(context->tuning, line) != OPS_OK)
         log_note(context, "not saved: %s", error_message());
     return OPS_OK;
 }

@@ -166,6 +166,41 @@ TEST(an_empty_or_missing_file_is_filled) {
     }
 }
 
+static ino_t inode_of(const char *path) {
+    struct stat facts;
+    assert_int_equal(stat(path, &facts), 0);
+    return facts.st_ino;
+}
+
+TEST(a_new_choice_is_appended_and_only_a_changed_one_rewrites_the_file) {
+    const char *path = file_with(HEADING CHOICE(GEMM " tb=1", "scripted.many:3"));
+    ino_t first = inode_of(path);
+    start_with_file(path, OPS_TUNE_ON);
+    choice_for(GEMM);
+    assert_contains(file_text(path), "2.000 us)\n" KEY_OF(GEMM) " -> ");
+    assert_int_equal(inode_of(path), first);
+
+    ops_case *again = parse_case(GEMM);
+    assert_int_equal(ops_tune(context, ops_case_args(again), 0, NULL), OPS_OK);
+    assert_int_equal(count_of(file_text(path), " -> "), 2);
+    assert_int_not_equal(inode_of(path), first);
+    ops_case_destroy(again);
+}
+
+TEST(a_file_that_has_changed_since_it_was_read_is_not_appended_to_blindly) {
+    const char *path = file_with(HEADING);
+    start_with_file(path, OPS_TUNE_ON);
+    write_file(path, "my thesis\n");
+    choice_for(GEMM);
+    assert_string_equal(file_text(path), "my thesis\n");
+    write_file(path, HEADING);
+    choice_for(GEMM " ta=1");
+    assert_int_equal(count_of(file_text(path), " -> "), 2);
+    write_file(path, HEADING "# no line end");
+    choice_for(GEMM " tb=1");
+    assert_contains(file_text(path), "# no line end\n" KEY_OF(GEMM) " -> ");
+}
+
 TEST(a_file_that_cannot_be_written_fails_no_call) {
     const char *text = HEADING CHOICE(GEMM, "scripted.many:3");
     const char *read_only = file_with(text), *fifo = scratch_path(), *folder = scratch_path();
