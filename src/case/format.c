@@ -40,6 +40,15 @@ static void put_overrides(char *line, const ops_case *self, int operand, ops_ten
     put_key(line, name, &tensor_keys[TENSOR_IN_PLACE], &spec);
 }
 
+/* One channel has both layouts, and its stride tells which was meant. A line that has to spell out
+ * the strides prints that one as 0, so there it must not choose the layout. */
+static ops_tensor as_printed(ops_tensor t) {
+    ops_tensor dense = ops_tensor_dense(t.dtype, NULL, t.rank, t.shape);
+    if (t.rank > 2 && t.shape[1] == 1 && !same_layout(&t, &dense))
+        t.strides[1] = 0;
+    return t;
+}
+
 void ops_case_format(const ops_case *self, char line[OPS_LINE_SIZE]) {
     const op_def *op = self->call.op;
     const case_syntax *syntax = op->syntax;
@@ -50,6 +59,10 @@ void ops_case_format(const ops_case *self, char line[OPS_LINE_SIZE]) {
     any_spec spec;
     memset(&spec, 0, sizeof spec);
     memcpy(&spec, &self->call.args, op->args_bytes);
+    ops_tensor shown[OPS_MAX_OPERANDS];
+    for (int i = 0; i < op->operand_count; i++)
+        if (self->tensors[i].dtype)
+            shown[i] = as_printed(self->tensors[i]), *operand_slot(op, &spec, i) = &shown[i];
     syntax->describe(&spec);
     for (int i = 0; i < syntax->key_count; i++)
         put_key(line, "", &syntax->keys[i], &spec);

@@ -68,6 +68,16 @@ TEST(a_misspelling_names_the_nearest_word) {
     assert_refused(GEMM " a.stride=4x1", "a: unknown key \"stride\"; did you mean strides?");
 }
 
+TEST(the_stride_of_a_single_channel_does_not_show_among_other_strides) {
+    char lines[2][OPS_LINE_SIZE];
+    for (int stride = 0; stride <= 1; stride++) {
+        ops_case *parsed = parse_case("resize n=2 c=1 in=4 out=4 y.strides=9x%dx1", stride);
+        ops_case_format(parsed, lines[stride]);
+        ops_case_destroy(parsed);
+    }
+    assert_string_equal(lines[0], lines[1]);
+}
+
 TEST(a_line_has_at_most_128_keys) {
     char line[OPS_LINE_SIZE] = "gemm";
     for (int i = 0; i <= 128; i++)

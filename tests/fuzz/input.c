@@ -65,6 +65,8 @@ void check_valid_case(const ops_case *valid) {
     ops_case_format(valid, line);
     PROPERTY(ops_case_parse(line, &parsed) == OPS_OK);
     ops_case_format(parsed, again);
+    if (strcmp(line, again) != 0)
+        printf("%s\n%s\n", line, again);
     PROPERTY(!strcmp(line, again));
     ops_case_destroy(parsed);
     ops_choice choice = ops_choice_defaults();
