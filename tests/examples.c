@@ -1,5 +1,6 @@
 #include "tests/examples.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,6 +86,7 @@ ops_case *example_case(const example *e, int64_t batch) {
     return parse_case("%s%s", line, e->type);
 }
 
+/* Only FP8 may be missing from a device. */
 static bool is_taken(const example *e) {
     ops_case *call = example_case(e, 2);
     ops_choice choice = ops_choice_defaults();
@@ -94,10 +96,12 @@ static bool is_taken(const example *e) {
 }
 
 void check_examples(bool (*check)(const example *e)) {
+    const char *only = getenv("OPS_TEST_EXAMPLES");
     int failures = 0;
     for (int i = 0; i < 2 * LENGTH(formats); i++) {
         example e = {formats[i / 2], i % 2 ? " dtype=f16" : ""};
-        if ((*e.type && strstr(e.format, " dtype=")) || !is_taken(&e) || check(&e))
+        bool is_wanted = !only || fnmatch(only, e.format, FNM_EXTMATCH) == 0;
+        if (!is_wanted || (*e.type && strstr(e.format, " dtype=")) || !is_taken(&e) || check(&e))
             continue;
         print_error("%s%s (on %s): %s\n", e.format, e.type, ops_context_isa(context), failure());
         failures++;

@@ -11,7 +11,8 @@ typedef struct example {
 } example;
 
 /* Tries each example that the context's device takes, in f32 and f16 unless it names its type. A
- * false from `check` is printed with the failure message, and fails the test at the end. */
+ * false from `check` is printed with the failure message, and fails the test at the end.
+ * OPS_TEST_EXAMPLES, a shell pattern such as "pool*", picks some. */
 void check_examples(bool (*check)(const example *e));
 
 /* The caller destroys the result. */
