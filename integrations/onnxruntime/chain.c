@@ -8,7 +8,7 @@ static const ops_conv_args *convolution_of(const step *s) {
 }
 
 static buffer *home_of(const ops_tensor *bound) {
-    return ((const operand *)bound)->home;
+    return operand_of(bound)->home;
 }
 
 /* Whether the next step alone reads what this one writes, as a whole. */

@@ -110,8 +110,8 @@ const ops_tensor *use(planner *p, tensor t) {
     memcpy(o->bound.shape, t.shape, sizeof t.shape);
     memcpy(o->bound.strides, t.strides, sizeof t.strides);
     bind(o);
-    o->next = p->result->operands;
-    p->result->operands = o;
+    o->next = t.home->operands;
+    t.home->operands = o;
     t.home->last = p->clock;
     return &o->bound;
 }
@@ -222,6 +222,7 @@ void make_plan(plan *result, const graph *g, const ops_tensor *inputs, ops_conte
             lower_node(&p, n);
     for (int i = 0; i < g->output_count; i++)
         result->outputs[i] = lower_output(&p, g->outputs[i]);
+    drop_unread_rows(result);
     find_chains(result);
     place_buffers(result);
 }
@@ -239,11 +240,12 @@ bool plan_suits(const plan *made, const graph *g, const ops_tensor *inputs) {
 }
 
 void run_plan(plan *made, char *arena, ops_context *context) {
-    for (buffer *b = made->buffers; b; b = b->next)
+    for (buffer *b = made->buffers; b; b = b->next) {
         if (b->in_arena)
             b->base = arena + b->offset;
-    for (operand *o = made->operands; o; o = o->next)
-        bind(o);
+        for (operand *o = b->operands; o; o = o->next)
+            bind(o);
+    }
     for (const step *s = made->steps; s;)
         s = run_step(s, context);
 }

@@ -10,8 +10,12 @@ typedef struct operand {
     ops_tensor bound;
     buffer *home;
     int64_t byte_offset;
-    struct operand *next;
+    struct operand *next; /* of the same home */
 } operand;
+
+static inline operand *operand_of(const ops_tensor *bound) {
+    return (operand *)bound;
+}
 
 typedef struct step {
     const char *label;
@@ -26,7 +30,6 @@ typedef struct plan {
     pool memory;
     tensor *inputs, *outputs;
     step *steps;
-    operand *operands;
     buffer *buffers;
     int64_t arena_bytes;
     struct plan *next;
@@ -47,6 +50,9 @@ bool plan_suits(const plan *made, const graph *g, const ops_tensor *inputs);
 
 /* The homes of the plan's inputs and outputs must have their bases. */
 void run_plan(plan *made, char *arena, ops_context *context);
+
+/* rows.c: narrows steps to the rows of their outputs that are read. */
+void drop_unread_rows(plan *made);
 
 /* chain.c: marks the chains, and lengthens the lives of their buffers. */
 void find_chains(plan *made);

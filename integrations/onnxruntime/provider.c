@@ -2,7 +2,7 @@
  * session. The way of a model through the other files:
  *
  *     once                claim.c -> import.c -> fusion/
- *     for each shape      plan.c -> operators/ -> chain.c -> arena.c
+ *     for each shape      plan.c -> operators/ -> rows.c -> chain.c -> arena.c
  *     for each run        program.c, runner.c */
 #include "claim.h"
 #include "program.h"

@@ -8,6 +8,7 @@
 typedef struct buffer {
     char *base; /* for a constant or an early value from the start, otherwise only in a run */
     int64_t bytes;
+    struct operand *operands; /* its views in the steps of a plan */
 
     bool in_arena;
     int first, last;      /* the nodes that use it, as counted while lowering */

@@ -31,6 +31,13 @@ static void lower_concat(planner *p, const node *n) {
 static void lower_gather(planner *p, const node *n) {
     tensor x = input(p, 0), indices = input(p, 1);
     int axis = axis_of(int_attribute(n, "axis", 0), x.rank);
+    if (n->inputs[1]->is_constant && indices.rank == 0) {
+        int64_t index = early_ints(p, 1, NULL).at[0], size = x.shape[axis];
+        if (index >= -size && index < size) {
+            set_output(p, 0, without_axis(sliced(x, axis, (index + size) % size, 1), axis));
+            return;
+        }
+    }
     tensor y = without_axis(x, axis);
     for (int i = 0; i < indices.rank; i++) {
         y = with_axis(y, axis + i);

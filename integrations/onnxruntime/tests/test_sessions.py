@@ -123,6 +123,33 @@ def test_shuffled_channels_are_copied_once(calls):
     assert operators(calls()) == ["conv", "copy", "conv", "pool"]
 
 
+LAYER = """n = LayerNormalization(x, gain) q = MatMul(n, w) k = MatMul(n, w) v = MatMul(n, w)
+           t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) m = Add(s, mask) p = Softmax(m)
+           a = MatMul(p, v) o = MatMul(a, w) r = Add(o, x) l = LayerNormalization(r, gain)
+           e = Erf(l) h = Sub(e, r) """
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        ("y = Gather<axis = 1>(h, zero)", 1),
+        ("y = Gather<axis = 1>(h, last)", 1),
+        ("y = Slice(h, five, two, one, back)", 3),
+        ("f = Gather<axis = 1>(h, zero) g = Slice(h, two, five, one) y = Add(f, g)", 5),
+        ("f = Transpose(h) y = Gather<axis = 1>(f, last)", 1),
+        ("y = Gather<axis = 2>(h, zero)", 7),
+        ("f = Flatten(h) y = Gather<axis = 1>(f, last)", 1),
+        ("f = Flatten<axis = 2>(h) y = Slice(f, five, nine)", 7),
+    ],
+)
+def test_rows_that_nobody_reads_are_not_computed(calls, ending, rows):
+    constants = {"w": normal(8, 8) / 3, "gain": normal(8), "mask": normal(7, 7), "back": [-1]}
+    constants |= {"zero": 0, "last": -1, "one": [1], "two": [2], "five": [5], "nine": [9]}
+    check(LAYER + ending, {"x": normal(3, 7, 8)}, constants)
+    heights = [line.split()[1] for line in calls() if line.startswith("gemm")]
+    assert sorted(heights) == sorted([f"m={rows}"] * 2 + ["m=7"] * 2)
+
+
 def test_other_operators_are_left_to_onnx_runtime(calls):
     nodes = """a = MatMul(x, w) b = Sin(a) c = Add(a, b) d = Cos(c) e = Transpose(d) f = Sin(e)
                y = MatMul(c, f)"""
