@@ -14,6 +14,15 @@ SIMD_INLINE void move_vector(view to, view from, int64_t i, int64_t j, int64_t c
     vf_store_upto_as(to.dtype, float_at(to.dtype, to.data, i * to.row + j), x, count);
 }
 
+/* The hardware prefetcher misses short rows with wide gaps between them. In elements: */
+enum { SHORT_ROW = 256, WIDE_GAP = 128, ROWS_AHEAD = 6 };
+
+SIMD_INLINE void prefetch_row(view v, int64_t i, int64_t cols) {
+    if (v.row - cols >= WIDE_GAP)
+        for (int64_t j = 0; j < cols; j += CACHE_LINE / float_bytes(v.dtype))
+            __builtin_prefetch(element(v, i, j));
+}
+
 /* A last vector moves back to overlap its neighbour, where it has one. */
 SIMD_INLINE void copy_rows(view to, view from, int64_t rows, int64_t cols) {
     if (to.row == cols && from.row == cols)
@@ -24,6 +33,10 @@ SIMD_INLINE void copy_rows(view to, view from, int64_t rows, int64_t cols) {
         return;
     }
     for (int64_t i = 0; i < rows; i++) {
+        if (cols <= SHORT_ROW && i + ROWS_AHEAD < rows) {
+            prefetch_row(from, i + ROWS_AHEAD, cols);
+            prefetch_row(to, i + ROWS_AHEAD, cols);
+        }
         int64_t j = 0;
         for (; j < cols - 4 * LANES; j += 4 * LANES)
             UNROLLED_FOR (v, 4)
