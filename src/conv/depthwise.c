@@ -2,7 +2,11 @@
  *
  * A task takes a block of rows, columns and channels. The kernel reads x where it lies if its
  * channels are contiguous and match y's one to one. Otherwise the task stages its window, which
- * also repeats channels for a multiplier and spreads pixels for a transposed convolution. */
+ * also repeats channels for a multiplier.
+ *
+ * In a transposed convolution, the outputs with one remainder by the stride are a phase: a plain
+ * convolution with some of the flipped filter's taps. */
+#include "conv/segments.h"
 #include "conv/slide.h"
 #include "conv/stage.h"
 #include "core/parallel.h"
@@ -18,7 +22,7 @@ static int64_t all_filters(const conv_problem *p) {
 }
 
 static bool needs_staging(const conv_problem *p) {
-    return p->x.channel != 1 || p->filters != p->channels || p->transposed;
+    return p->x.channel != 1 || p->filters != p->channels;
 }
 
 /* Whether the kernel writes to y, rather than to sums that the general epilogue takes. */
@@ -26,6 +30,15 @@ static bool writes_y(const conv_problem *p) {
     ops_dtype x = needs_staging(p) ? OPS_F32 : p->epilogue.dtype[PRODUCT_X],
               y = p->epilogue.dtype[PRODUCT_Y];
     return is_bias_and_clamp(p) && (y == OPS_F32 || y == x);
+}
+
+static bool is_far(const conv_problem *p) {
+    const double cached_bytes = 16 << 20;
+    double inputs = (double)(p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in);
+    double pixels = (double)p->batch * (inputs + (double)conv_pixels(p));
+    return !needs_staging(p) &&
+           pixels * (double)all_filters(p) * dtypes[p->epilogue.dtype[PRODUCT_X]].bytes >
+               cached_bytes;
 }
 
 static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *w,
@@ -93,79 +106,125 @@ static block block_of(const conv_problem *p, const int64_t *knob, int64_t task) 
                    {channels.first, channels.count}};
 }
 
+/* The inputs that neighbouring outputs read. Their count does not depend on where those start. */
+static progression inputs_of(const conv_problem *p, int axis, progression outputs) {
+    conv_axis a = plain_axis(p, axis);
+    int64_t spread = p->transposed ? p->axis[axis].stride : 1;
+    return (progression){ceil_div(outputs.first * a.stride - a.pad, spread), 1,
+                         ceil_div(input_span(&a, outputs.count), spread)};
+}
+
 static window window_for(const conv_problem *p, const block *b) {
     window w = {
         b->pixels.images.first, {{0}}, b->channels, p->filters / p->channels, b->channels.count};
-    for (int axis = 0; axis < AXES; axis++) {
-        conv_axis a = plain_axis(p, axis);
-        progression outputs = b->pixels.axis[axis];
-        w.axis[axis] =
-            (progression){outputs.first * a.stride - a.pad, 1, input_span(&a, outputs.count)};
-    }
+    for (int axis = 0; axis < AXES; axis++)
+        w.axis[axis] = inputs_of(p, axis, b->pixels.axis[axis]);
     return w;
 }
 
-/* The image that a block's kernel reads, with axes that count from the block's first output. */
+/* The image that a block's kernel reads, and the positions of x that it holds. */
 typedef struct image {
     view first_row;
     image_strides strides;
-    conv_axis axis[AXES];
+    range held[AXES];
 } image;
 
 static image image_for(const launch *l, const block *b, char **slot) {
     const conv_problem *p = l->problem;
-    window w = window_for(p, b);
-    image v = {.strides = p->x};
-    for (int axis = 0; axis < AXES; axis++) {
-        v.axis[axis] = plain_axis(p, axis);
-        v.axis[axis].out = b->pixels.axis[axis].count;
-        v.axis[axis].pad = -w.axis[axis].first;
-    }
     if (!needs_staging(p)) {
-        v.first_row = operand_view(l, PRODUCT_X, w.image * p->x.image + b->channels.first,
-                                   p->x.axis[WIDTH], 1);
-        return v;
+        int64_t offset = b->pixels.images.first * p->x.image + b->channels.first;
+        return (image){operand_view(l, PRODUCT_X, offset, p->x.axis[WIDTH], 1),
+                       p->x,
+                       {{0, p->axis[DEPTH].in}, {0, p->axis[HEIGHT].in}, {0, p->axis[WIDTH].in}}};
     }
-    v.strides = window_strides(&w);
+    window w = window_for(p, b);
+    image v = {.strides = window_strides(&w)};
     float *staged = take_from_slot(slot, w.axis[DEPTH].count * v.strides.axis[DEPTH] * 4);
     stage_window(l, &w, staged);
     v.first_row = float_view(staged, v.strides.axis[WIDTH]);
     for (int axis = 0; axis < AXES; axis++)
-        v.axis[axis].in = w.axis[axis].count, v.axis[axis].pad = 0;
+        v.held[axis] = (range){w.axis[axis].first, w.axis[axis].count};
     return v;
 }
 
-/* Narrows the depth or height taps of a row to those that lie within the image. */
-static void clip_taps(slide_row *row, const image *v, int axis, int64_t output) {
-    const conv_axis *a = &v->axis[axis];
-    int64_t input = output * a->stride - a->pad, first = 0, end = a->taps;
+/* A plain convolution over the image, and which of the packed taps it uses. */
+typedef struct phase {
+    conv_axis axis;
+    int64_t first_tap, tap_step;
+} phase;
+
+/* The phase that starts with this output. */
+static phase phase_at(const conv_problem *p, const image *v, int axis, int64_t output) {
+    const conv_axis *a = &p->axis[axis];
+    range held = v->held[axis];
+    if (!p->transposed) {
+        int64_t pad = a->pad - output * a->stride + held.first;
+        return (phase){{held.count, 0, a->taps, a->stride, a->dilation, pad}, 0, 1};
+    }
+    segment s = transposed_phase(a, output);
+    return (phase){{held.count, 0, s.taps.count, 1, s.input_per_tap, held.first - s.inputs.first},
+                   s.taps.count ? a->taps - 1 - s.taps.first : 0,
+                   -s.taps.step};
+}
+
+/* Narrows the depth or height taps of a row to those of its phase that lie within the image. */
+static void clip_taps(slide_row *row, const image *v, int axis, phase own) {
+    const conv_axis *a = &own.axis;
+    int64_t input = -a->pad, first = 0, end = a->taps;
     if (input < 0)
         first = ceil_div(-input, a->dilation);
     if (input + (a->taps - 1) * a->dilation >= a->in)
-        end = ceil_div(a->in - input, a->dilation);
+        end = min64(ceil_div(a->in - input, a->dilation), end);
     row->taps[axis].count = end - first;
     row->taps[axis].x_step = a->dilation * v->strides.axis[axis];
     if (end > first) {
         row->x = view_from(row->x, (input + first * a->dilation) * v->strides.axis[axis]);
-        row->w += first * row->taps[axis].w_step;
+        row->w += (own.first_tap + first * own.tap_step) * row->taps[axis].w_step;
+    }
+    row->taps[axis].w_step *= own.tap_step;
+}
+
+/* The kernel's place for a block's outputs: its first pixel, and the distance to the next row. */
+typedef struct target {
+    view pixels;
+    int64_t row;
+} target;
+
+/* Computes the block's columns from `column` on that have its phase, and are `step` apart. */
+static void run_phase(const launch *l, const block *b, const image *v, target y, int64_t column,
+                      int64_t step) {
+    const conv_problem *p = l->problem;
+    const progression *outputs = b->pixels.axis;
+    int64_t lanes = l->machine->lanes, w_member = p->axis[WIDTH].taps * lanes;
+    int64_t w_row = p->channels * w_member;
+    phase width = phase_at(p, v, WIDTH, outputs[WIDTH].first + column);
+    width.axis.out = ceil_div(outputs[WIDTH].count - column, step);
+    slide_row top = {
+        .x = v->first_row,
+        .w = (const float *)l->data[PRODUCT_W] + b->channels.first * conv_taps(p) * p->channels +
+             width.first_tap * lanes,
+        .taps = {{.w_step = p->axis[HEIGHT].taps * w_row}, {.w_step = w_row}},
+        .width = width.axis,
+        .w_tap = width.tap_step * lanes,
+        .w_member = w_member,
+        .w_vector = conv_taps(p) * p->channels * lanes,
+        .channels = b->channels.count,
+        .group = (int)p->channels,
+        .is_far = is_far(p),
+        .y_pixel = step * y.pixels.row,
+        .epilogue = writes_y(p) ? bias_and_clamp_of(l, b->channels.first) : BARE_SUMS,
+    };
+    clip_taps(&top, v, DEPTH, phase_at(p, v, DEPTH, outputs[DEPTH].first));
+    for (int64_t i = 0; i < outputs[HEIGHT].count; i++) {
+        slide_row row = top;
+        clip_taps(&row, v, HEIGHT, phase_at(p, v, HEIGHT, outputs[HEIGHT].first + i));
+        row.y = view_from(y.pixels, i * y.row + column * y.pixels.row).data;
+        SIMD_PICK(slide_kernels, l->machine)->slide(&row);
     }
 }
 
-static slide_row first_row(const launch *l, const block *b, const image *v) {
-    const conv_problem *p = l->problem;
-    int64_t w_row = p->channels * p->axis[WIDTH].taps * l->machine->lanes;
-    slide_row row = {
-        .x = v->first_row,
-        .w = (const float *)l->data[PRODUCT_W] + b->channels.first * conv_taps(p) * p->channels,
-        .taps = {{.w_step = p->axis[HEIGHT].taps * w_row}, {.w_step = w_row}},
-        .width = v->axis[WIDTH],
-        .w_vector = conv_taps(p) * p->channels * l->machine->lanes,
-        .channels = b->channels.count,
-        .group = (int)p->channels,
-        .epilogue = writes_y(p) ? bias_and_clamp_of(l, b->channels.first) : BARE_SUMS,
-    };
-    clip_taps(&row, v, DEPTH, 0);
-    return row;
+static int64_t width_phases(const conv_problem *p) {
+    return p->transposed ? p->axis[WIDTH].stride : 1;
 }
 
 static void run_block(const void *state, int64_t task, void *memory) {
@@ -174,33 +233,27 @@ static void run_block(const void *state, int64_t task, void *memory) {
     char *slot = memory;
     block b = block_of(p, l->config->knob, task);
     image v = image_for(l, &b, &slot);
-    slide_row top = first_row(l, &b, &v);
     output_block out;
     aim_at_channel(&out, l, b.channels.first);
-
-    bool direct = writes_y(p);
     range all = {0, box_size(&b.pixels)};
-    int64_t corner, y_row = p->y.axis[HEIGHT];
+    int64_t corner, columns = b.pixels.axis[WIDTH].count;
     list_pixels(&b.pixels, (range){0, 1}, &p->y, &corner);
-    top.y = (char *)out.y.data + corner * dtypes[out.y.dtype].bytes, top.y_pixel = p->y.axis[WIDTH];
-    if (!direct) {
+    target y = {view_from((view){out.y.data, out.y.dtype, p->y.axis[WIDTH], 1}, corner),
+                p->y.axis[HEIGHT]};
+    if (!writes_y(p)) {
         out.y.at = take_from_slot(&slot, all.count * 8);
         out.residual.at = take_from_slot(&slot, all.count * 8);
         list_outputs(&out, 0, p, &b.pixels, all);
-        top.y = slot, top.y_pixel = round_up(b.channels.count, l->machine->lanes);
-        y_row = top.y_pixel * top.width.out;
-        if (top.y_pixel > b.channels.count)
-            memset(top.y, 0, (size_t)(all.count * top.y_pixel) * sizeof(float));
+        int64_t stride = round_up(b.channels.count, l->machine->lanes);
+        y = (target){float_view((float *)slot, stride), stride * columns};
+        if (stride > b.channels.count)
+            memset(slot, 0, (size_t)(all.count * stride) * sizeof(float));
     }
-    for (int64_t i = 0; i < v.axis[HEIGHT].out; i++) {
-        slide_row row = top;
-        clip_taps(&row, &v, HEIGHT, i);
-        row.y = (char *)top.y + i * y_row * dtypes[top.epilogue.dtype].bytes;
-        SIMD_PICK(slide_kernels, l->machine)->slide(&row);
-    }
-    if (!direct)
+    for (int64_t column = 0; column < min64(width_phases(p), columns); column++)
+        run_phase(l, &b, &v, y, column, width_phases(p));
+    if (!writes_y(p))
         SIMD_PICK(output_kernels, l->machine)
-            ->finish(&out, top.y, top.y_pixel, all.count, b.channels.count);
+            ->finish(&out, y.pixels.data, y.pixels.row, all.count, b.channels.count);
 }
 
 static ops_status run_blocks(const launch *l) {
@@ -210,11 +263,14 @@ static ops_status run_blocks(const launch *l) {
 
 static double kernel_cycles(const machine *m, const conv_problem *p, const block *b) {
     conv_axis width = plain_axis(p, WIDTH);
-    double per_product = slides_quickly(&width, p->channels) ? 0.6 : 1.2;
+    double per_product = width_phases(p) == 1 && slides_quickly(&width, p->channels) ? 0.6 : 1.2;
     if (p->channels > 1 && p->channels < m->lanes)
         per_product += 0.3;
     double vectors = (double)ceil_div(b->channels.count, m->lanes);
-    double strips = (double)ceil_div(b->pixels.axis[WIDTH].count, SLIDE_PIXELS);
+    double strips = (double)(width_phases(p) *
+                             ceil_div(b->pixels.axis[WIDTH].count, width_phases(p) * SLIDE_PIXELS));
+    for (int axis = 0; axis < AXES && p->transposed; axis++)
+        per_product /= (double)p->axis[axis].stride;
     double strip = 20 + per_product * SLIDE_PIXELS * (double)(conv_taps(p) * p->channels);
     /* A part of each pixel's channels is a short piece for the prefetcher. */
     double scattered = b->channels.count < all_filters(p) && p->x.channel == 1 ? 100 : 0;

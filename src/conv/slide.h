@@ -18,12 +18,13 @@ typedef struct slide_row {
         int64_t count, x_step, w_step;
     } taps[WIDTH]; /* the depth and height taps that lie within x */
     conv_axis width;
-    int64_t w_vector;
+    int64_t w_tap, w_member, w_vector; /* to the next width tap in use, input and vector */
     int64_t channels;
     int group; /* inputs, and outputs, of a group: 1, or a divisor of the vector length */
     void *y;   /* of the epilogue's type: x's, or f32 */
     int64_t y_pixel;
     bias_and_clamp epilogue;
+    bool is_far; /* x and y are in main memory */
 } slide_row;
 
 typedef struct slide_kernels {

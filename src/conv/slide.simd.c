@@ -68,7 +68,7 @@ SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const sourc
 SIMD_INLINE void add_any_row(form f, vf *sums, const slide_row *r, const source *s,
                              const float *w) {
     for (int64_t tap = 0; tap < r->width.taps; tap++) {
-        vf weight = vf_load(w + tap * LANES);
+        vf weight = vf_load(w + tap * r->w_tap);
         UNROLLED_FOR (pixel, SLIDE_PIXELS) {
             int64_t i = pixel * r->width.stride + tap * r->width.dilation;
             if (!f.at_edge || (uint64_t)(s->column + i) < (uint64_t)r->width.in)
@@ -101,6 +101,19 @@ SIMD_INLINE void store_strip(ops_dtype dtype, form f, vf *sums, const slide_row 
         }
 }
 
+/* A strip goes across its pixels and then along their channels, which no prefetcher follows. So it
+ * asks for these channels of the next strip: y's, and those in the rows of x that are new. */
+SIMD_INLINE void prefetch_next_strip(const slide_row *r, int64_t first, int64_t channel) {
+    first += SLIDE_PIXELS;
+    for (int64_t i = first; i < first + SLIDE_PIXELS; i++)
+        __builtin_prefetch(float_at(r->epilogue.dtype, r->y, i * r->y_pixel + channel));
+    int64_t stride = r->width.stride, rows = r->taps[HEIGHT].count;
+    for (int64_t row = max64(rows - stride, 0); row < rows; row++)
+        for (int64_t i = first * stride; i < (first + SLIDE_PIXELS) * stride; i++)
+            __builtin_prefetch(float_at(r->x.dtype, r->x.data,
+                                        row * r->taps[HEIGHT].x_step + i * r->x.row + channel));
+}
+
 SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels,
                        const int32_t (*indices)[LANES]) {
     source s = {.column = first * r->width.stride - r->width.pad};
@@ -108,6 +121,8 @@ SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels
     s.inside &= ~0U << clamp64(-s.column, 0, MAX_INPUTS);
     int group = f.spread == SPREAD_NONE ? 1 : r->group;
     for (int64_t c = channels.first; c < channels.first + channels.count; c += LANES) {
+        if (r->is_far && c % (CACHE_LINE / 4) == 0)
+            prefetch_next_strip(r, first, c);
         vf sums[SLIDE_PIXELS];
         UNROLLED_FOR (pixel, SLIDE_PIXELS)
             sums[pixel] = vf_zero();
@@ -115,13 +130,15 @@ SIMD_INLINE void strip(form f, const slide_row *r, int64_t first, range channels
         for (int64_t d = 0; d < r->taps[DEPTH].count; d++) {
             const float *w = r->w + (uint64_t)c / LANES * r->w_vector + d * r->taps[DEPTH].w_step;
             s.x = float_at(f.dtype, r->x.data, s.column * r->x.row + c + d * r->taps[DEPTH].x_step);
-            for (int64_t h = r->taps[HEIGHT].count; h > 0;
-                 h--, s.x = float_at(f.dtype, s.x, r->taps[HEIGHT].x_step))
+            for (int64_t h = r->taps[HEIGHT].count; h > 0; h--, w += r->taps[HEIGHT].w_step,
+                         s.x = float_at(f.dtype, s.x, r->taps[HEIGHT].x_step))
                 for (s.member = 0; s.member < group; s.member++) {
                     if (f.spread == SPREAD_PERMUTE)
                         s.index = vi_load(indices[s.member]);
-                    f.taps ? add_fixed_row(f, sums, r, &s, w) : add_any_row(f, sums, r, &s, w);
-                    w += (f.taps ? f.taps : r->width.taps) * LANES;
+                    if (f.taps)
+                        add_fixed_row(f, sums, r, &s, w + s.member * f.taps * LANES);
+                    else
+                        add_any_row(f, sums, r, &s, w + s.member * r->w_member);
                 }
         }
         if (f.dtype != OPS_F32 && r->epilogue.dtype == f.dtype)
@@ -173,7 +190,8 @@ static void slide(const slide_row *row) {
     spreading spread = row->group == 1       ? SPREAD_NONE
                        : row->group == LANES ? SPREAD_BROADCAST
                                              : SPREAD_PERMUTE;
-    int64_t quick = slides_quickly(&row->width, row->group) ? row->channels & -LANES : 0;
+    bool has_form = row->w_tap == LANES && slides_quickly(&row->width, row->group);
+    int64_t quick = has_form ? row->channels & -LANES : 0;
     if (quick > 0)
         forms[row->x.dtype][spread][row->width.taps][row->width.stride](row, (range){0, quick});
     if (quick < row->channels)

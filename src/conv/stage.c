@@ -9,29 +9,20 @@ image_strides window_strides(const window *w) {
 
 /* The positions of a window along one axis that hold a pixel of x, and those pixels. */
 typedef struct overlap {
-    progression window, x;
+    int64_t first; /* of the window */
+    progression x;
 } overlap;
 
 static overlap overlap_along(const conv_problem *p, int axis, progression positions) {
     const conv_axis *a = &p->axis[axis];
-    if (p->transposed && a->stride > 1) {
-        int64_t first = max64(ceil_div(positions.first, a->stride), 0);
-        int64_t end = min64(ceil_div(positions.first + positions.count, a->stride), a->in);
-        return (overlap){{first * a->stride - positions.first, a->stride, end - first},
-                         {first, 1, end - first}};
-    }
     int64_t first = max64(ceil_div(-positions.first, positions.step), 0);
     int64_t end = min64(ceil_div(a->in - positions.first, positions.step), positions.count);
-    return (overlap){{first, 1, end - first},
+    return (overlap){first,
                      {positions.first + first * positions.step, positions.step, end - first}};
 }
 
 static void copy_pixels(const launch *l, const window *w, matrix to, view from, int64_t pixels) {
     const copy_kernels *kernels = SIMD_PICK(copy_kernels, l->machine);
-    if (w->repeats == 1 && to.row == w->channels.count && from.row == to.row && from.col == 1) {
-        kernels->copy(as_view(to), view_from(from, w->channels.first), 1, pixels * to.row);
-        return;
-    }
     for (int64_t i = 0; i < min64(w->repeats, w->channels.count); i++)
         kernels->copy((view){to.data + i, OPS_F32, to.row, w->repeats},
                       view_at(from, 0, (w->channels.first + i) / w->repeats), pixels,
@@ -53,10 +44,10 @@ void stage_window(const launch *l, const window *w, float *to) {
     int64_t i[AXES] = {0};
     for (i[DEPTH] = 0; i[DEPTH] < o[DEPTH].x.count && o[WIDTH].x.count > 0; i[DEPTH]++)
         for (i[HEIGHT] = 0; i[HEIGHT] < o[HEIGHT].x.count; i[HEIGHT]++) {
-            matrix row = {to, o[WIDTH].window.step * w->pixel_stride, 1};
+            matrix row = {to, w->pixel_stride, 1};
             int64_t offset = w->image * p->x.image;
             for (int axis = 0; axis < AXES; axis++) {
-                row.data += position_at(o[axis].window, i[axis]) * strides.axis[axis];
+                row.data += (o[axis].first + i[axis]) * strides.axis[axis];
                 offset += position_at(o[axis].x, i[axis]) * p->x.axis[axis];
             }
             view from = operand_view(l, PRODUCT_X, offset, o[WIDTH].x.step * p->x.axis[WIDTH],

@@ -4,8 +4,6 @@
 
 #include "conv/cpu.h"
 
-/* For a transposed convolution, positions count in the input with stride - 1 zeros put between its
- * pixels, and where there are such zeros must have a step of 1. */
 typedef struct window {
     int64_t image;
     progression axis[AXES]; /* input positions, which may lie outside x */

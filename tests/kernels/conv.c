@@ -51,6 +51,13 @@ TEST(depthwise_filters_are_right) {
             "conv c=9 k=9 groups=9 in=4x5 kernel=4 stride=2 pad=1 transposed=1 layout=%s",
             layouts[i]);
     }
+    for (int i = 0; i < 24; i++) {
+        int c = i % 2 ? 12 : 17, groups = i % 4 == 1 ? 3 : c, taps = 1 + i % 6;
+        check_exact_case("conv c=%d k=%d groups=%d in=3x19 kernel=%d stride=%dx%d dilation=%d "
+                         "pad=%d output_pad=%dx0 transposed=1 residual=%d layout=%s",
+                         c, c, groups, taps, 2 + i / 12, 1 + i / 8, 1 + i % 5 / 3, taps / 2 - i % 2,
+                         i % 2, i % 3 == 0, layouts[i % 7 < 2]);
+    }
     check_case("conv c=33 k=33 groups=33 in=300 kernel=5 pad=4 pad_after=0 act=silu packed=0");
     ON_CPU_HAS_RUN("conv.depthwise");
 }
@@ -81,6 +88,7 @@ TEST(winograd_tiles_are_right_at_every_edge) {
         check_case("conv c=18 k=16 groups=2 in=3x5x5 kernel=3 pad=1 layout=%s", layouts[i]);
     }
     check_case("conv c=8 k=150 in=4x4 kernel=3 pad=1");
+    check_case("conv c=36 k=140 groups=2 in=4x4 kernel=3 pad=1 transposed=1 packed=0");
     ON_CPU_HAS_RUN("conv.winograd");
 }
 
