@@ -63,12 +63,35 @@ static __attribute__((noinline)) void transpose_edge(view to, view from, int64_t
     transpose_block(to, from, rows, cols);
 }
 
-/* So does an edge block. */
+/* Rows that are shorter than a vector and follow one another, such as an image's pixels, are stored
+ * as whole vectors: the next rows overwrite the surplus. Returns how many rows it has copied. */
+static __attribute__((noinline)) int64_t interleave(view to, view from, int64_t rows,
+                                                    int64_t cols) {
+    int64_t first = 0;
+    to.dtype = from.dtype = OPS_F32;
+    for (; (first + LANES - 1) * cols + LANES <= rows * cols; first += LANES) {
+        vf block[LANES];
+        UNROLLED_FOR (j, LANES)
+            block[j] = j < cols ? vf_load(element(from, first, j)) : vf_zero();
+        vf_transpose(block);
+        UNROLLED_FOR (i, LANES)
+            vf_store((float *)to.data + (first + i) * cols, block[i]);
+    }
+    return first;
+}
+
+/* An edge block moves back to overlap its neighbour, where it has one. */
 SIMD_INLINE void copy_transposing(view to, view from, int64_t rows, int64_t cols) {
+    int64_t done = 0;
+    if (cols < LANES && to.row == cols && to.dtype == from.dtype)
+        done = interleave(to, from, rows, cols);
     for (int64_t next_col = 0; next_col < cols; next_col += LANES) {
         int64_t j = clamp64(cols - LANES, 0, next_col);
-        for (int64_t next_row = 0; next_row < rows; next_row += LANES) {
+        for (int64_t next_row = done; next_row < rows; next_row += LANES) {
             int64_t i = clamp64(rows - LANES, 0, next_row);
+            if (from.col - rows >= WIDE_GAP && next_row % (CACHE_LINE / 4) == 0)
+                UNROLLED_FOR (ahead, LANES)
+                    __builtin_prefetch(element(from, i, j + LANES + ahead));
             if (rows >= LANES && cols >= LANES)
                 transpose_block(from_element(to, i, j), from_element(from, i, j), LANES, LANES);
             else

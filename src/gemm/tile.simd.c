@@ -126,6 +126,22 @@ SIMD_INLINE void stride(int rows, int vectors, mode how, int count, tile_sums su
     }
 }
 
+/* The same for any strides. Returns how many steps are then left. */
+SIMD_INLINE int64_t strided_steps(int rows, int vectors, int count, tile_sums sums, cursor *c,
+                                  int64_t left, const tiles *t) {
+    while (left >= count) {
+        UNROLLED_FOR (i, SHORT_STRIDE)
+            if (i < count) {
+                step(rows, vectors, sums, c, 0, c->b);
+                c->at += t->a_step * 4, c->b += t->b_row;
+                OPAQUE(c->at), OPAQUE(c->b);
+            }
+        left -= count;
+        OPAQUE(left);
+    }
+    return left;
+}
+
 SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, cursor c,
                             const tiles *t) {
     const cursor start = c;
@@ -133,11 +149,11 @@ SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, cur
     do {
         c.b = start.b + r->b_offset, c.at = start.at + r->a_offset * 4;
         intptr_t end = c.at + r->length * 4;
-        for (int64_t left = r->length; how == STRIDED && left > 0; left--) {
-            step(rows, vectors, sums, &c, 0, c.b);
-            c.at += t->a_step * 4, c.b += t->b_row;
-            OPAQUE(c.at), OPAQUE(left);
-        }
+        int64_t left = r->length;
+        if (how == STRIDED && rows == TILE_ROWS(REGISTERS, vectors))
+            left = strided_steps(rows, vectors, SHORT_STRIDE, sums, &c, left, t);
+        if (how == STRIDED)
+            strided_steps(rows, vectors, 1, sums, &c, left, t);
         if (how == CHUNKED || (how == DENSE && rows == TILE_ROWS(REGISTERS, vectors)))
             stride(rows, vectors, how, LONG_STRIDE, sums, &c, end, t);
         if (how != STRIDED && how != CHUNKED)

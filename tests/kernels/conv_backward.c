@@ -94,6 +94,7 @@ TEST(gpu_tiles_cover_wide_layers) {
         "n=4 c=136 k=136 groups=136 in=12x12 kernel=3 pad=1",
         "n=2 c=160 k=320 groups=40 in=12x12 kernel=3 pad=1",
         "n=2 c=144 k=144 groups=2 in=3x5x6 kernel=2 layout=nchw",
+        "n=3 c=106 k=102 groups=2 in=7x9 kernel=1 layout=nchw",
         "n=9 c=8 k=8 in=40x40 kernel=1",
     };
     for (int i = 0; i < 2 * LENGTH(layers); i++) {

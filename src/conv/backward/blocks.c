@@ -25,7 +25,9 @@ static block_space carve_space(const machine *m, const weights_problem *p, const
         round_up(split_evenly(shape->cols, width, knob[SUM_KNOB_COL_PARTS], 0).count, width)};
     s.sums_row = odd_lines(s.cols), s.depth = depth;
     s.a = s.b = (panels){NULL, width, odd_lines(depth * width)};
-    s.a_point = odd_lines(s.rows / width * s.a.stride);
+    if (shape->planar_rows)
+        s.a = (panels){NULL, 1, odd_lines(depth)};
+    s.a_point = odd_lines(s.rows / s.a.width * s.a.stride);
     s.b_point = odd_lines(s.cols / width * s.b.stride);
     s.sums_point = odd_lines(s.rows * s.sums_row);
     s.a.data = CARVE(c, float, shape->points *s.a_point);
@@ -49,7 +51,7 @@ block_task start_sums(const sum_job *job, const block_shape *shape, int64_t task
     block_task t = {at[0],
                     at[1],
                     at[2],
-                    split_evenly(p->plain.channels, s.a.width, parts[4], at[4]),
+                    split_evenly(p->plain.channels, s.b.width, parts[4], at[4]),
                     split_evenly(shape->cols, s.b.width, parts[3], at[3]),
                     split_evenly(shape->steps, 1, job->splits, at[0]),
                     s};

@@ -3,6 +3,8 @@
  * a channels-last image, so neither is transposed:
  *
  *     [panel][step of a stretch][channel of the panel]
+ *
+ * For a plain factor that lies in planes, the same holds of panels that are one channel wide.
  */
 #ifndef OPS_CONV_BACKWARD_BLOCKS_H
 #define OPS_CONV_BACKWARD_BLOCKS_H
@@ -25,6 +27,7 @@ typedef struct block_shape {
     int64_t cols, steps;
     int64_t repeats; /* tasks for each block of a group */
     int points, sum_points;
+    bool planar_rows;
     double row_cycles, col_cycles; /* to pack one channel of one step... */
     double step_cycles;            /* ...and to find its pixels */
     double sum_cycles;             /* to finish one element */

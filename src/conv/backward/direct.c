@@ -40,6 +40,17 @@ static int64_t slot_bytes(const machine *m, const weights_problem *p, const bloc
     return c.used;
 }
 
+/* Whether each channel's pixels follow one another, and meet only the other factor's same pixels.
+ */
+static bool lies_in_planes(const gradient_factor *factor) {
+    int64_t step = 1;
+    for (int axis = WIDTH; axis >= DEPTH; step *= factor->axis[axis--].in)
+        if (!is_pointwise(&factor->axis[axis]) ||
+            (factor->axis[axis].in > 1 && factor->strides.axis[axis] != step))
+            return false;
+    return step > 1;
+}
+
 static block_shape shape_of(const machine *m, const weights_problem *p) {
     const double packing = 0.2 + 2.0 / m->lanes, per_line = 80;
     segments s = segments_of(m, p);
@@ -48,6 +59,7 @@ static block_shape shape_of(const machine *m, const weights_problem *p) {
                          .repeats = 1,
                          .points = 1,
                          .sum_points = 1,
+                         .planar_rows = lies_in_planes(&p->plain),
                          .row_cycles = packing + copy_cycles(m, p, &p->plain),
                          .col_cycles = packing + copy_cycles(m, p, &p->windowed) +
                                        (2 + per_line / (double)max64(p->plain.axis[WIDTH].out, 1)) /
@@ -86,22 +98,53 @@ static bool next_piece(const worker *w, piece *p) {
     return left > 0;
 }
 
+/* Packs a range of pixels and channels, if the factor lies in planes, in one pass. */
+static bool pack_planes(const worker *w, const gradient_factor *factor, panels to, range pixels,
+                        range channels) {
+    const launch *l = w->job->launch;
+    const weights_problem *p = w->job->problem;
+    if (!lies_in_planes(factor))
+        return false;
+    const image_strides *s = &factor->strides;
+    view all = {l->data[factor->operand], p->dtype[factor->operand], 1, s->channel};
+    channels.first += w->task.group * factor->channels;
+    for (int64_t plane = p->pixels / p->batch, done = 0, count; done < pixels.count;
+         done += count) {
+        int64_t image = (pixels.first + done) / plane, first = (pixels.first + done) % plane;
+        count = min64(plane - first, pixels.count - done);
+        view from = view_at(view_from(all, image * s->image), first, channels.first);
+        const copy_kernels *kernels = SIMD_PICK(copy_kernels, l->machine);
+        if (to.width == 1)
+            kernels->copy(float_view(to.data + done, to.stride), view_transposed(from),
+                          channels.count, count);
+        else
+            kernels->pack((panels){to.data + done * to.width, to.width, to.stride}, from, count,
+                          channels.count);
+    }
+    return true;
+}
+
 static void pack_stretch(const worker *w, range pixels) {
     const launch *l = w->job->launch;
     const weights_problem *p = w->job->problem;
     const block_task *t = &w->task;
     const gradient_kernels *kernels = SIMD_PICK(gradient_kernels, l->machine);
     progression filters = {t->group * p->plain.channels + t->rows.first, 1, t->rows.count};
-    reader r = reader_of(l, &p->plain, filters, 1, w->zeros);
-    read_pixels(w, &r, pixels, 0);
-    kernels->pack(t->space.a, 0, w->rows, pixels.count, filters.count);
-
+    if (!pack_planes(w, &p->plain, t->space.a, pixels, t->rows)) {
+        reader r = reader_of(l, &p->plain, filters, 1, w->zeros);
+        read_pixels(w, &r, pixels, 0);
+        kernels->pack(t->space.a, 0, w->rows, pixels.count, filters.count);
+    }
+    range channels_in_all = {t->cols.first,
+                             min64(t->cols.count, p->windowed.channels - t->cols.first)};
+    if (pack_planes(w, &p->windowed, t->space.b, pixels, channels_in_all))
+        return;
     for (piece at = {0}; next_piece(w, &at);) {
         /* Joined taps are read whole. */
         bool joined = w->segments.taps > 1;
         range read = joined ? (range){0, p->windowed.channels} : at.elements;
         progression channels = {t->group * p->windowed.channels + read.first, 1, read.count};
-        r = reader_of(l, &p->windowed, channels, w->segments.taps, w->zeros);
+        reader r = reader_of(l, &p->windowed, channels, w->segments.taps, w->zeros);
         read_pixels(w, &r, pixels, at.tap);
         for (int64_t i = 0; joined && at.elements.first && i < pixels.count; i++)
             w->rows[i] += at.elements.first;
