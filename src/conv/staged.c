@@ -1,10 +1,10 @@
 /* Products over a padded, channels-last f32 copy of a few rows of x. Each row of the filter is then
  * one run, and there are no edge regions. That pays for first layers, whose 7x7x3 filter is 7 runs
- * of 21, and for images that are channels first or not f32. */
+ * of 21, for images that are channels first or not f32, and for small ones that are mostly edge. */
 #include "conv/stage.h"
 #include "core/parallel.h"
 
-enum { FEW_CHANNELS = 8, MAX_WINDOW = 1 << 20 /* elements */ };
+enum { FEW_CHANNELS = 8, FEW_PIXELS = 64, MAX_WINDOW = 1 << 20 /* elements */ };
 
 static const char *refuse(const request *r) {
     const conv_problem *p = r->problem;
@@ -12,8 +12,9 @@ static const char *refuse(const request *r) {
         return "reproducible math needs the direct solver's order";
     if (p->transposed || p->empty_sum || conv_taps(p) == 1)
         return "it takes a filter of several taps that is not transposed";
-    if (p->x.channel == 1 && p->channels > FEW_CHANNELS && p->epilogue.dtype[PRODUCT_X] == OPS_F32)
-        return "x has many channels that are already contiguous f32";
+    if (p->x.channel == 1 && p->channels > FEW_CHANNELS &&
+        p->epilogue.dtype[PRODUCT_X] == OPS_F32 && conv_pixels(p) > FEW_PIXELS)
+        return "x has many pixels, of many channels that are already contiguous f32";
     double smallest_window = (double)p->channels;
     for (const conv_axis *a = p->axis; a < p->axis + AXES; a++)
         smallest_window *= (double)input_span(a, min64(a->out, 2));

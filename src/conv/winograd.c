@@ -17,7 +17,7 @@ typedef struct worker {
     int64_t group, chunk;
     range tiles;
     point_list inputs, products;
-    float *zeros, *discarded, *staged, *finished;
+    float *zeros, *discarded, *staged, *finished, *weights;
     int64_t *rows, *y_at, *residual_at;
 } worker;
 
@@ -105,13 +105,15 @@ static void transform_inputs(const worker *w, const tile_run *r, int64_t tile, i
     }
 }
 
-static const float *weights_at(const worker *w, int point, int64_t filter) {
+static const float *weights_at(const worker *w, int point, range filters) {
     const scheme *height = w->g.tiling.height, *width = w->g.tiling.width;
-    int64_t index =
-        (w->group * height->weights + height->weight_of[point / width->points]) * width->weights +
-        width->weight_of[point % width->points];
+    int64_t index = height->weight_of[point / width->points] * width->weights +
+                    width->weight_of[point % width->points];
+    if (w->g.weights)
+        return w->weights + index * round_up(filters.count, w->g.panel_width) * w->g.depth;
+    index += w->group * height->weights * width->weights;
     return (const float *)w->launch->data[PRODUCT_W] +
-           (index * round_up(w->problem->filters, w->g.panel_width) + filter) * w->g.depth;
+           (index * round_up(w->problem->filters, w->g.panel_width) + filters.first) * w->g.depth;
 }
 
 /* `next` is the filter whose weights will be read after these. */
@@ -120,7 +122,7 @@ static void multiply_points(const worker *w, range filters, int64_t next) {
     tile_block block = {.rows = w->tiles.count,
                         .cols = filters.count,
                         .a = {w->inputs.data, w->rows, 1},
-                        .b = weights_at(w, 0, filters.first),
+                        .b = weights_at(w, 0, filters),
                         .b_row = g->panel_width,
                         .b_panel = g->panel_width * g->depth,
                         .vectors = (int)w->launch->config->knob[KNOB_PANEL_VECTORS],
@@ -131,8 +133,8 @@ static void multiply_points(const worker *w, range filters, int64_t next) {
                         .next_row = g->panel_width,
                         .next_panel = g->panel_width * g->depth};
     for (int point = 1; point <= g->points; point++) {
-        const float *following =
-            point < g->points ? weights_at(w, point, filters.first) : weights_at(w, 0, next);
+        const float *following = point < g->points ? weights_at(w, point, filters)
+                                                   : weights_at(w, 0, (range){next, filters.count});
         block.next_b = following;
         SIMD_PICK(tile_kernels, w->launch->machine)->multiply(&block);
         block.a.data += w->inputs.stride, block.sums += w->products.stride, block.b = following;
@@ -176,7 +178,8 @@ int64_t winograd_slot_bytes(const winograd_geometry *g, const int64_t *knob) {
     return slot_part(g->points * g->input_stride * 4) +
            slot_part(g->points * g->product_stride * 4) + slot_part(g->input_row * 4) +
            slot_part(knob[KNOB_CHUNK] * 4) + slot_part(g->staged * 4) + slot_part(g->finished * 4) +
-           slot_part(g->block_tiles * 8) + 2 * slot_part(MAX_RUN_OUTPUTS * 8);
+           slot_part(g->weights * 4) + slot_part(g->block_tiles * 8) +
+           2 * slot_part(MAX_RUN_OUTPUTS * 8);
 }
 
 static void divide_slot(worker *w, char *slot) {
@@ -189,6 +192,7 @@ static void divide_slot(worker *w, char *slot) {
     w->discarded = take_from_slot(&slot, w->chunk * 4);
     w->staged = take_from_slot(&slot, g->staged * 4);
     w->finished = take_from_slot(&slot, g->finished * 4);
+    w->weights = take_from_slot(&slot, g->weights * 4);
     w->rows = take_from_slot(&slot, g->block_tiles * 8);
     w->y_at = take_from_slot(&slot, MAX_RUN_OUTPUTS * 8);
     w->residual_at = take_from_slot(&slot, MAX_RUN_OUTPUTS * 8);
@@ -218,6 +222,9 @@ static void run_task(const void *state, int64_t task, void *slot) {
     }
     for (int64_t done = 0; done < filters.count; done += w.chunk) {
         range chunk = {filters.first + done, min64(w.chunk, filters.count - done)};
+        if (w.g.weights)
+            transform_filters(l, winograd_variant(knob[KNOB_TILING], knob[KNOB_PANEL_VECTORS]),
+                              w.group, chunk, w.weights);
         multiply_points(&w, chunk,
                         filters.first + (done + w.chunk < filters.count ? done + w.chunk : 0));
         for (int64_t tile = 0; tile < w.tiles.count; tile += r.count) {

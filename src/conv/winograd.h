@@ -18,8 +18,8 @@ typedef struct winograd_kernels {
                            int64_t channels);
     void (*output[TILINGS])(point_list from, void *const *pixels, int64_t channels,
                             const bias_and_clamp *epilogue);
-    /* to[i] = the sum over t of factors[t] * from.data[t * from.stride + i], for whole vectors. */
-    void (*combine)(float *to, point_list from, const float *factors, int terms, int64_t count);
+    /* From the taps of a filter to its weight points, over `count` elements in whole vectors. */
+    void (*weights[TILINGS])(point_list taps, point_list to, int64_t count);
 } winograd_kernels;
 SIMD_DECLARE(winograd_kernels, winograd_kernels);
 
@@ -30,11 +30,21 @@ static inline bool scheme_fits(const scheme *s, const conv_axis *a) {
 /* Transformed weights: [group][weight point][panel][depth tap][channel][filter of the panel]. */
 extern const weight_layout winograd_weights;
 
+/* Writes a range of a group's filters in that layout, as if there were no others. */
+void transform_filters(const launch *l, int variant, int64_t group, range filters, float *to);
+
 static inline int winograd_variant(int64_t tiling_index, int64_t vectors) {
     return (int)(vectors * TILINGS + tiling_index);
 }
 
-enum { KNOB_TILING, KNOB_TILE_PARTS, KNOB_FILTER_PARTS, KNOB_PANEL_VECTORS, KNOB_CHUNK };
+enum {
+    KNOB_TILING,
+    KNOB_TILE_PARTS,
+    KNOB_FILTER_PARTS,
+    KNOB_PANEL_VECTORS,
+    KNOB_CHUNK,
+    KNOB_OWN_WEIGHTS, /* 1: each task transforms plain weights for itself, a chunk at a time */
+};
 
 /* Neighbours along a row that are staged, or go through the general epilogue, together. */
 enum { TILES_AT_ONCE = 8 };
@@ -51,7 +61,7 @@ typedef struct winograd_geometry {
     int64_t block_tiles;
     int64_t input_row, input_stride; /* transformed inputs: [point][tile][depth] */
     int64_t product_stride;          /* products: [point][tile][chunk] */
-    int64_t staged, finished;
+    int64_t staged, finished, weights;
 } winograd_geometry;
 
 winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,

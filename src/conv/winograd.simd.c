@@ -57,6 +57,24 @@ SIMD_INLINE void transform_output(ops_dtype dtype, const scheme *height, const s
     }
 }
 
+/* A row of points at a time, since all of them may fall into one set of the cache. */
+SIMD_INLINE void transform_weights(const scheme *height, const scheme *width, point_list taps,
+                                   point_list to, int64_t count) {
+    for (int i = 0; i < height->weights; i++, to.data += width->weights * to.stride)
+        for (int64_t at = 0; at < count; at += LANES) {
+            vf row[MAX_POINTS];
+            EACH_ROW (j, width->taps) {
+                row[j] = vf_zero();
+                EACH_ROW (t, height->taps)
+                    row[j] = vf_fma(vf_set(height->g[i][t]),
+                                    vf_load(taps.data + (t * width->taps + j) * taps.stride + at),
+                                    row[j]);
+            }
+            EACH_ROW (j, width->weights)
+                vf_store(to.data + j * to.stride + at, weigh(width->g[j], row));
+        }
+}
+
 #define DEFINE_TRANSFORMS(name, height, width)                                                     \
     static void input_##name(ops_dtype dtype, const void *const *pixels, point_list to,            \
                              int64_t channels) {                                                   \
@@ -66,19 +84,14 @@ SIMD_INLINE void transform_output(ops_dtype dtype, const scheme *height, const s
                               const bias_and_clamp *fused) {                                       \
         WITH_FLOAT_TYPE(fused->dtype, transform_output, &(height), &(width), from, pixels,         \
                         channels, *fused);                                                         \
+    }                                                                                              \
+    static void weights_##name(point_list taps, point_list to, int64_t count) {                    \
+        transform_weights(&(height), &(width), taps, to, count);                                   \
     }
 EACH_TILING(DEFINE_TRANSFORMS)
 
-static void combine(float *to, point_list from, const float *factors, int terms, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) {
-        vf sum = vf_zero();
-        for (int t = 0; t < terms; t++)
-            sum = vf_fma(vf_set(factors[t]), vf_load(from.data + t * from.stride + i), sum);
-        vf_store(to + i, sum);
-    }
-}
-
 #define LIST_INPUT(name, ...) input_##name,
 #define LIST_OUTPUT(name, ...) output_##name,
+#define LIST_WEIGHTS(name, ...) weights_##name,
 const winograd_kernels SIMD_NAME(winograd_kernels) = {
-    {EACH_TILING(LIST_INPUT)}, {EACH_TILING(LIST_OUTPUT)}, combine};
+    {EACH_TILING(LIST_INPUT)}, {EACH_TILING(LIST_OUTPUT)}, {EACH_TILING(LIST_WEIGHTS)}};

@@ -5,6 +5,11 @@
 
 #include <math.h>
 
+/* Cycles for each byte of weights that a task reads, or transforms for itself. */
+#define FROM_L3 0.08
+#define FROM_MEMORY 0.33
+#define OWN_TRANSFORM 0.3
+
 enum {
     FEWEST_CHANNELS = 8, /* below this, the transforms cost more than the products that they save */
     MAX_SLOT_BYTES = 12 << 20,
@@ -44,6 +49,8 @@ winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,
         g.staged = TILES_AT_ONCE * g.points * p->channels;
     if (!is_bias_and_clamp(p))
         g.finished = TILES_AT_ONCE * height->outputs * width->outputs * knob[KNOB_CHUNK];
+    if (knob[KNOB_OWN_WEIGHTS])
+        g.weights = height->weights * width->weights * g.depth * knob[KNOB_CHUNK];
     return g;
 }
 
@@ -74,43 +81,88 @@ static double spill_cycles(const machine *m, double bytes, double footprint) {
     return 0.035 * bytes * fmax(0, 1 - 0.7 * (double)m->l2_bytes / footprint);
 }
 
-static double task_cycles(const machine *m, const conv_problem *p, const winograd_geometry *g,
-                          const int64_t *knob) {
-    const scheme *height = g->tiling.height, *width = g->tiling.width;
-    int64_t filters = split_evenly(p->filters, g->panel_width, knob[KNOB_FILTER_PARTS], 0).count;
-    int64_t chunk = min64(knob[KNOB_CHUNK], filters);
-    double tiles = (double)g->tiles / (double)knob[KNOB_TILE_PARTS], points = g->points;
-    double chunks = (double)filters / (double)chunk, outputs = height->outputs * width->outputs;
-    double inputs = tiles * points * (double)g->input_row,
-           products = tiles * points * (double)filters;
+/* The mean sizes of a task. */
+typedef struct task_size {
+    double tiles, filters, chunk, chunks;
+    double inputs, products;                            /* elements */
+    double weight_bytes, all_weight_bytes, chunk_bytes; /* the last, of one point */
+} task_size;
 
-    double transforms = (inputs * (points > 16 ? 3.6 : 2.6) + products * 2.6) / m->lanes +
-                        tiles * ((double)p->axis[DEPTH].taps * (2 * points + 60) +
-                                 ceil(chunks) * (3 * outputs + 80));
+static task_size size_of_task(const conv_problem *p, const winograd_geometry *g,
+                              const int64_t *knob) {
+    task_size t = {.tiles = (double)g->tiles / (double)knob[KNOB_TILE_PARTS]};
+    t.filters = (double)split_evenly(p->filters, g->panel_width, knob[KNOB_FILTER_PARTS], 0).count;
+    t.chunk = fmin((double)knob[KNOB_CHUNK], t.filters), t.chunks = t.filters / t.chunk;
+    t.inputs = t.tiles * g->points * (double)g->input_row;
+    t.products = t.tiles * g->points * t.filters;
+    double filter_bytes =
+        4.0 * (double)g->depth * g->tiling.height->weights * g->tiling.width->weights;
+    t.weight_bytes = filter_bytes * t.filters;
+    t.all_weight_bytes = filter_bytes * (double)(p->groups * p->filters);
+    t.chunk_bytes = 4 * (double)g->depth * t.chunk;
+    return t;
+}
+
+static double transform_cycles(const machine *m, const conv_problem *p, const winograd_geometry *g,
+                               const task_size *t) {
+    const scheme *width = g->tiling.width;
+    double points = g->points, outputs = g->tiling.height->outputs * width->outputs;
+    double cycles = (t->inputs * (points > 16 ? 3.6 : 2.6) + t->products * 2.6) / m->lanes +
+                    t->tiles * ((double)p->axis[DEPTH].taps * (2 * points + 60) +
+                                ceil(t->chunks) * (3 * outputs + 80));
     if (g->staged)
-        transforms +=
-            inputs * stage_cycles(m, p, p->channels) * (outputs * width->stride / points + 0.3);
+        cycles +=
+            t->inputs * stage_cycles(m, p, p->channels) * (outputs * width->stride / points + 0.3);
     if (g->finished)
-        transforms += tiles * outputs * (double)filters *
-                      finish_cycles(&p->epilogue, contiguous_outputs(p), m->lanes);
+        cycles += t->tiles * outputs * t->filters *
+                  finish_cycles(&p->epilogue, contiguous_outputs(p), m->lanes);
+    return cycles + (g->weights ? t->weight_bytes * OWN_TRANSFORM : 0);
+}
 
-    double multiplying = points * chunks * tiles / (double)g->block_tiles *
-                         (40 + tile_cycles(m, g->block_tiles, chunk, (int)knob[KNOB_PANEL_VECTORS],
-                                           (double)g->depth));
-    double point_bytes = 4 * (double)g->depth * height->weights * width->weights;
-    double all_weights = point_bytes * (double)(p->groups * p->filters);
-    double in_flight = 8 * (double)(g->depth * chunk),
-           footprint = 4 * (inputs + products / chunks) + in_flight;
-    if (all_weights < (double)m->l2_bytes)
-        footprint += all_weights;
-    double spilling = spill_cycles(m, 4 * (inputs * (1 + 0.5 * chunks) + 2 * products), footprint);
-    /* Weights stream in behind the products, from L3 or, more slowly, from memory. */
-    double from_memory = fmax(0, 1 - SHARED_CACHE_BYTES / all_weights);
-    double streaming = all_weights < (double)m->l2_bytes / 2
-                           ? 0
-                           : point_bytes * (double)filters * (0.08 + 0.25 * from_memory);
-    return 600 + transforms + spilling + fmax(multiplying, streaming) +
-           0.35 * fmin(multiplying, streaming);
+/* Weights stream in behind the products, but each slows the other. */
+static double overlapped(double multiplying, double streaming) {
+    return fmax(multiplying, streaming) + 0.35 * fmin(multiplying, streaming);
+}
+
+static double product_cycles(const request *r, const winograd_geometry *g, const int64_t *knob,
+                             const task_size *t) {
+    const machine *m = r->machine;
+    int vectors = (int)knob[KNOB_PANEL_VECTORS];
+    double l2_bytes = (double)m->l2_bytes;
+    double cycles =
+        g->points * t->chunks * t->tiles / (double)g->block_tiles *
+        (40 + tile_cycles(m, g->block_tiles, (int64_t)t->chunk, vectors, (double)g->depth));
+    if (t->all_weight_bytes < l2_bytes / 2)
+        return cycles;
+
+    double passes = (double)ceil_div(g->block_tiles, TILE_ROWS(m->registers, vectors));
+    cycles += passes * t->weight_bytes / 4 * FROM_L2;
+    double held = g->weights ? 4.0 * (double)g->weights : t->all_weight_bytes;
+    double share_far = fmax(0, 1 - SHARED_CACHE_BYTES / held);
+    double usual =
+        overlapped(cycles, t->weight_bytes * (FROM_L3 + share_far * (FROM_MEMORY - FROM_L3)));
+    /* In a network, a worker's first task may well find constant weights in no cache. */
+    double share_cold =
+        r->constant_weights ? 0.4 / (double)ceil_div(knob[KNOB_TILE_PARTS], m->threads) : 0;
+    cycles = usual + share_cold * (overlapped(cycles, t->weight_bytes * FROM_MEMORY) - usual);
+
+    /* The chunk that is prefetched can push out the one in use, and a ragged last panel is not
+     * prefetched at all. */
+    cycles +=
+        (passes - 1) * t->weight_bytes * FROM_L3 / 4 * fmax(0, 1 - l2_bytes / 6 / t->chunk_bytes);
+    if (ceil_div(((const conv_problem *)r->problem)->filters, m->lanes) % vectors)
+        cycles += t->weight_bytes / t->filters * (double)g->panel_width * 2 * FROM_L3 /
+                  (double)knob[KNOB_FILTER_PARTS];
+    return cycles;
+}
+
+static double task_cycles(const request *r, const winograd_geometry *g, const int64_t *knob) {
+    const machine *m = r->machine;
+    task_size t = size_of_task(r->problem, g, knob);
+    double footprint = 4 * (t.inputs + t.products / t.chunks) + 2 * t.chunk_bytes +
+                       (t.all_weight_bytes < (double)m->l2_bytes ? t.all_weight_bytes : 0);
+    return 600 + transform_cycles(m, r->problem, g, &t) + product_cycles(r, g, knob, &t) +
+           spill_cycles(m, 4 * (t.inputs * (1 + 0.5 * t.chunks) + 2 * t.products), footprint);
 }
 
 static void offer_blocks(const request *r, offers *to, config c) {
@@ -125,7 +177,7 @@ static void offer_blocks(const request *r, offers *to, config c) {
         winograd_geometry g = winograd_geometry_of(r->machine, p, c.knob);
         c.slot_bytes = winograd_slot_bytes(&g, c.knob);
         schedule(&c, r->machine, p->groups * c.knob[KNOB_TILE_PARTS] * c.knob[KNOB_FILTER_PARTS],
-                 task_cycles(r->machine, p, &g, c.knob));
+                 task_cycles(r, &g, c.knob));
         if (c.slot_bytes <= MAX_SLOT_BYTES)
             offer(to, &c);
     }
@@ -158,10 +210,13 @@ void winograd_propose(const request *r, offers *to) {
     const conv_problem *p = r->problem;
     widths choices = panel_widths(r->machine, p->filters);
     for (int index = 0; index < TILINGS; index++)
-        for (int i = 0; i < choices.count && tiling_fits(index, p); i++)
-            offer_partitions(
-                r, to,
-                (config){.knob = {[KNOB_TILING] = index, [KNOB_PANEL_VECTORS] = choices.vectors[i]},
-                         .format = {&winograd_weights, winograd_variant(index, choices.vectors[i])},
-                         .numerics.winograd = 1});
+        for (int i = 0; i < choices.count && tiling_fits(index, p); i++) {
+            config c = {.knob = {[KNOB_TILING] = index, [KNOB_PANEL_VECTORS] = choices.vectors[i]},
+                        .format = {&winograd_weights, winograd_variant(index, choices.vectors[i])},
+                        .numerics.winograd = 1};
+            offer_partitions(r, to, c);
+            c.knob[KNOB_OWN_WEIGHTS] = 1, c.format = (weight_format){0};
+            if (!r->constant_weights)
+                offer_partitions(r, to, c);
+        }
 }

@@ -15,8 +15,7 @@ typedef struct scheme {
     int points;  /* products; also the inputs that a tile reads */
     int weights; /* rows of G, which several points may share */
     int weight_of[MAX_POINTS];
-    float b[MAX_POINTS][MAX_POINTS], a[MAX_OUTPUTS][MAX_POINTS];
-    double g[MAX_WEIGHTS][MAX_SCHEME_TAPS];
+    float b[MAX_POINTS][MAX_POINTS], a[MAX_OUTPUTS][MAX_POINTS], g[MAX_WEIGHTS][MAX_POINTS];
 } scheme;
 
 #define P (5.0 / 8)
@@ -28,20 +27,16 @@ typedef struct scheme {
             {0, Q * P * P, -P * P, -Q, 1, 0}, {0, P * P * Q * Q, 0, -(P * P + Q * Q), 0, 1},       \
     }
 /* The powers of the point x over the product of its distances to the others, of which y is one. */
-#define G_ENTRY(power, x, y) ((power) / (2 * (x) * (x) * ((x) * (x) - (y) * (y))))
-#define G_ROW(x, y)                                                                                \
-    {                                                                                              \
-        G_ENTRY(1, x, y), G_ENTRY(x, x, y), G_ENTRY((x) * (x), x, y),                              \
-            G_ENTRY((x) * (x) * (x), x, y), G_ENTRY((x) * (x) * (x) * (x), x, y)                   \
-    }
-#define SIX_POINT_G(taps)                                                                          \
-    {                                                                                              \
-        {1 / (P * P * Q * Q)}, G_ROW(P, Q), G_ROW(-P, Q), G_ROW(Q, P), G_ROW(-Q, P), {             \
-            [(taps)-1] = 1                                                                         \
-        }                                                                                          \
-    }
+#define G_ENTRY(power, x, y) (float)((power) / (2 * (x) * (x) * ((x) * (x) - (y) * (y))))
+#define G_OF_3(x, y) G_ENTRY(1, x, y), G_ENTRY(x, x, y), G_ENTRY((x) * (x), x, y)
+#define G_OF_5(x, y)                                                                               \
+    G_OF_3(x, y), G_ENTRY((x) * (x) * (x), x, y), G_ENTRY((x) * (x) * (x) * (x), x, y)
 
 /* clang-format off */
+#define SIX_POINT_G(taps)                                                                          \
+    {{(float)(1 / (P * P * Q * Q))}, {G_OF_##taps(P, Q)}, {G_OF_##taps(-P, Q)},                    \
+     {G_OF_##taps(Q, P)}, {G_OF_##taps(-Q, P)}, {[(taps) - 1] = 1}}
+
 static const scheme one_tap = {1, 1, 1, 1, 1, {0}, {{1}}, {{1}}, {{1}}};
 
 static const scheme f2_3 = {2, 3, 1, 4, 4, {0, 1, 2, 3},
@@ -80,8 +75,8 @@ static const scheme f4_3_strided = {4, 3, 2, 9, 6, {0, 1, 2, 3, 4, 5, 5, 5, 5},
           {0, 1, -1, 0.5,   0, 0, 1, 0, 0},
           {0, 1, 1,  0.25,  0, 0, 0, 1, 0},
           {0, 1, -1, 0.125, 1, 0, 0, 0, 1}},
-    .g = {{2, 0, 0}, {1, 0, 1}, {-1.0 / 3, 0, 1.0 / 3}, {-8.0 / 3, 0, -4.0 / 3}, {0, 0, 1},
-          {0, 1, 0}}};
+    .g = {{2, 0, 0}, {1, 0, 1}, {-1.0F / 3, 0, 1.0F / 3}, {-8.0F / 3, 0, -4.0F / 3},
+          {0, 0, 1}, {0, 1, 0}}};
 
 /* The tilings: X(name, the scheme along the height, the one along the width). */
 #define EACH_TILING(X)                                                                             \

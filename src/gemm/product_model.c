@@ -39,6 +39,8 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
         /* No prefetcher follows a row whose elements each lie in a page of their own. */
         double misses = from_afar > 0 && llabs(s->a_step) * 4 >= PAGE_BYTES ? 2 * FETCHED : 0;
         double starts = s->runs > 1 ? (double)s->runs * RUN_CYCLES / (double)max64(s->k, 1) : 0;
+        if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* its prefetching comes in bursts */
+            misses += 0.5;
         return elements *
                (from_afar + misses + starts + (s->a_step == 1 ? 1.5 : 4.0) / m->lanes + 0.05);
     }
@@ -60,6 +62,8 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     double cycles = (passes - 1) * elements * STREAMED * fmax(0, 1 - room / stretch_bytes);
     if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* every chunk streams it, behind its own work */
         cycles = (double)ceil_div(rows, CHUNK_ROWS) * elements * STREAMED / 4;
+    if (far)
+        cycles += passes * elements * FROM_L2;
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: /* a few rows are too little work to hide the wait */
         return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);
@@ -111,6 +115,10 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     /* Each further region has tiles of its own, which are mostly not full. */
     cycles += (double)(s->regions - 1) / (double)knob[KNOB_ROW_PARTS] *
               (TASK_CYCLES + 0.3 * (double)stretches * tile_cycles(m, 1, cols, vectors, depth));
+    /* It also reads B again, with too few rows to hide the wait. */
+    if ((double)s->k * (double)cols * 4 > (double)m->l2_bytes / 2)
+        cycles += (double)(s->regions - 1) / (double)knob[KNOB_ROW_PARTS] * s->work * (double)s->k *
+                  (double)cols * STREAMED;
     cycles += (double)(stretches - 1) * sums *
               (1.0 / m->lanes + (sums * 4 > (double)m->l2_bytes / 4 ? 2 * STREAMED : 0));
     if (!simple)

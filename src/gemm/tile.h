@@ -59,6 +59,10 @@ SIMD_DECLARE(tile_kernels, tile_kernels);
 double strip_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth);
 double tile_cycles(const machine *m, int64_t rows, int64_t cols, int vectors, double depth);
 
+/* What a row of tiles loses, in cycles for each element of B, while more of B streams into L2. So
+ * taller tiles do better there. */
+#define FROM_L2 0.016
+
 /* The panel widths, in vectors, that are worth trying for a matrix of so many columns. */
 typedef struct widths {
     int count, vectors[3];

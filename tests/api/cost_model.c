@@ -58,6 +58,13 @@ TEST(scratch_stays_under_sixteen_mebibytes_a_thread) {
     check_suites(2, check_scratch);
 }
 
+TEST(plain_weights_are_not_all_transformed_at_once_if_they_are_large) {
+    static const char line[] = "conv dir=bwd_data n=16 c=512 in=7x7 k=512 kernel=3 pad=1";
+    ops_choice choice = choose(cpus, 2, line);
+    assert_string_equal(choice.solver, "conv.winograd");
+    check_scratch(line, &choice, 2);
+}
+
 /* Work of some 10 us a thread should keep most threads busy to the end. */
 static void check_balance(const char *line, const ops_choice *choice, int threads) {
     int64_t rounds = (choice->tasks + threads - 1) / threads;

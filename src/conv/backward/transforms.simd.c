@@ -12,7 +12,7 @@ SIMD_INLINE vf spread(const scheme *s, int point, const vf *in) {
 SIMD_INLINE vf collect(const scheme *s, int tap, const vf *in) {
     float factors[MAX_POINTS] = {0};
     UNROLLED_FOR (i, MAX_WEIGHTS)
-        factors[i] = (float)s->g[i][tap];
+        factors[i] = s->g[i][tap];
     return weigh(factors, in);
 }
 
