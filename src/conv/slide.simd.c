@@ -8,8 +8,8 @@
  * With groups of several channels, it does that once for each input of a group, which it first
  * spreads over the group's lanes. */
 #include "conv/slide.h"
+#include "gemm/stores.h"
 #include "simd/accumulate.h"
-#include "simd/narrow.h"
 
 #include <math.h>
 
@@ -95,7 +95,11 @@ SIMD_INLINE void store_strip(ops_dtype dtype, form f, vf *sums, const slide_row 
             sums[pixel] = vf_min(high, sums[pixel]);
     UNROLLED_FOR (pixel, SLIDE_PIXELS)
         if (!f.at_edge || pixel < pixels) {
-            vf_store_upto_as(dtype, y, sums[pixel], lanes);
+            if (dtype != OPS_BF16 || !f.taps || (f.at_edge && (pixel | 1) >= pixels))
+                vf_store_upto_as(dtype, y, sums[pixel], lanes);
+            else if (pixel % 2 == 0)
+                store_apart_as(dtype, y, sums[pixel], float_at(dtype, y, r->y_pixel),
+                               sums[pixel | 1]);
             y = float_at(dtype, y, r->y_pixel);
             OPAQUE(y);
         }

@@ -16,8 +16,8 @@
 #endif
 
 #include "gemm/tile.h"
+#include "gemm/stores.h"
 #include "simd/accumulate.h"
-#include "simd/narrow.h"
 
 enum {
     MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
@@ -189,11 +189,17 @@ SIMD_INLINE void store_clamped(ops_dtype dtype, int rows, int vectors, tile_sums
     const int64_t *y_at = t->y_at + row;
     OPAQUE(y), OPAQUE(y_at);
     vf low = vf_set(t->low);
-    int64_t at = 0;
     EACH_SUM (r, v) {
-        if (v == 0)
-            at = y_at[r];
-        vf_store_as(dtype, float_at(dtype, y, at + v * LANES), vf_max(low, sums[r][v]));
+        void *to = float_at(dtype, y, y_at[r] + v * LANES);
+        vf sum = vf_max(low, sums[r][v]);
+        if (v % 2 == 0 && v + 1 < vectors)
+            store_pair_as(dtype, IN_ORDER, to, sum, vf_max(low, sums[r][(v + 1) % MAX_VECTORS]));
+        else if (v % 2 == 0 && r % 2 == 0 &&
+                 r + 1 < rows) /* an odd vector pairs with the one below */
+            store_apart_as(dtype, to, sum, float_at(dtype, y, y_at[r + 1] + v * LANES),
+                           vf_max(low, sums[(r + 1) % MAX_TILE_ROWS][v]));
+        else if (v % 2 == 0 && r % 2 == 0)
+            vf_store_as(dtype, to, sum);
     }
 }
 
