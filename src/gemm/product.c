@@ -1,6 +1,7 @@
 #include "gemm/product.h"
 
 #include "core/parallel.h"
+#include "gemm/sparse.h"
 
 /* Rows that are copied before the kernel, or finished after it, go in chunks that stay in cache.
  * The last chunk takes up to half as many more. */
@@ -22,8 +23,7 @@ static int64_t copied_a_row(const int64_t *knob) {
 }
 
 static int64_t copied_a_bytes(const int64_t *knob, int64_t rows) {
-    return (knob[KNOB_A_SOURCE] != A_IN_PLACE) * min64(rows, LONGEST_CHUNK) * copied_a_row(knob) *
-           4;
+    return copies_a(knob) * min64(rows, LONGEST_CHUNK) * copied_a_row(knob) * 4;
 }
 
 /* B in place still needs its last columns packed, if they do not fill a vector. */
@@ -88,10 +88,6 @@ static tile_block pack_b(const product *p, tile_block block, int64_t first, floa
     return block;
 }
 
-static bool copies_a(const product *p) {
-    return p->knob[KNOB_A_SOURCE] != A_IN_PLACE;
-}
-
 /* Copies a chunk of rows of A, each run after the one before. */
 static row_list copy_a(const product *p, range rows, float *to, int64_t *at) {
     int64_t stride = copied_a_row(p->knob);
@@ -135,10 +131,10 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .b_panel = p->b.col,
                         .vectors = (int)p->knob[KNOB_VECTORS],
                         .run_count = p->run_count,
-                        .runs = copies_a(p) ? copied_runs(p, s->copied_runs) : p->runs,
+                        .runs = copies_a(p->knob) ? copied_runs(p, s->copied_runs) : p->runs,
                         .sums_row = p->sums_row,
                         .resume = p->resume,
-                        .a_is_far = !copies_a(p) && a_is_large(p, last)};
+                        .a_is_far = !copies_a(p->knob) && a_is_large(p, last)};
     s->count = 0;
     /* What follows is the next stretch of these columns, or else the next task's columns. */
     const run *final = &p->runs[p->run_count - 1];
@@ -214,13 +210,30 @@ static void multiply_by_panels(const product *p, const tile_block *all, sequel n
     }
 }
 
+/* The sparse kernel takes the columns that it can, and the tiles the rest. */
+static void multiply_sparsely(const product *p, const tile_block *all) {
+    int64_t done = SIMD_PICK(sparse_kernels, p->machine)->multiply(all);
+    tile_block rest = *all;
+    output_block out;
+    if (done) {
+        int64_t taken = done / panel_width(p->machine, p->knob);
+        rest.cols -= done, rest.sums += done, rest.b += taken * all->b_panel;
+        if (all->next_b)
+            rest.next_b += taken * all->next_panel;
+        if (all->out)
+            out = output_at(all->out, 0, done), rest.out = &out;
+    }
+    if (rest.cols)
+        SIMD_PICK(tile_kernels, p->machine)->multiply(&rest);
+}
+
 static void multiply_stretch(product *p, bool last) {
     char *slot = p->slot;
     float *copied = take_from_slot(&slot, copied_a_bytes(p->knob, p->rows));
     float *packed = take_from_slot(&slot, packed_b_bytes(p->machine, p->knob, p->cols));
     float *sums = p->raw ? p->raw : (float *)slot;
     bool stores = last && !p->raw, in_registers = stores && output_is_simple(&p->out);
-    bool in_chunks = copies_a(p) || (stores && !in_registers);
+    bool in_chunks = copies_a(p->knob) || (stores && !in_registers);
     stretch s;
     prepare_b(p, last, packed, &s);
 
@@ -228,7 +241,7 @@ static void multiply_stretch(product *p, bool last) {
         int64_t left = p->rows - rows.first, copied_at[LONGEST_CHUNK];
         rows.count = left <= LONGEST_CHUNK || !in_chunks ? left : CHUNK_ROWS;
         row_list a = {p->a.data, p->a.at + rows.first, p->a.col};
-        if (copies_a(p) && p->depth)
+        if (copies_a(p->knob) && p->depth)
             a = copy_a(p, rows, copied, copied_at);
         /* A product of one stretch uses the same sums for every chunk. */
         float *chunk_sums = sums + (stores && !p->resume ? 0 : rows.first * p->sums_row);
@@ -242,6 +255,8 @@ static void multiply_stretch(product *p, bool last) {
             block->out = in_registers ? &out : NULL;
             if (p->knob[KNOB_A_SOURCE] == A_RESIDENT)
                 multiply_by_panels(p, block, sequel_of(p, block, rows.first + rows.count, last));
+            else if (p->knob[KNOB_A_SOURCE] == A_SPARSE)
+                multiply_sparsely(p, block);
             else
                 SIMD_PICK(tile_kernels, p->machine)->multiply(block);
             block->next_b = NULL; /* the first chunk has done it */

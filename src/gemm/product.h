@@ -21,8 +21,13 @@ enum {
 typedef enum a_source {
     A_IN_PLACE, /* a stretch of B stays in L2, and the rows of A go past it */
     A_COPIED,   /* the same, but they are made contiguous f32 first, in chunks */
-    A_RESIDENT  /* such a chunk stays in L2, and the panels of a wide B go past it */
+    A_RESIDENT, /* such a chunk stays in L2, and the panels of a wide B go past it */
+    A_SPARSE    /* in place, and blocks in which it has enough zeros go to the sparse kernel */
 } a_source;
+
+static inline bool copies_a(const int64_t *knob) {
+    return knob[KNOB_A_SOURCE] == A_COPIED || knob[KNOB_A_SOURCE] == A_RESIDENT;
+}
 
 typedef enum b_source {
     B_PACKED,   /* it is in panels already */

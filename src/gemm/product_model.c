@@ -1,6 +1,7 @@
 /* The cost model of products: which blockings to offer, and how long each would take. */
 #include "core/parallel.h"
 #include "gemm/product.h"
+#include "gemm/sparse.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
     /* Short stretches of long rows each begin with a miss. */
     if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
         from_afar *= 1 + 256.0 / (double)knob[KNOB_DEPTH];
-    if (knob[KNOB_A_SOURCE] != A_IN_PLACE) {
+    if (copies_a(knob)) {
         /* No prefetcher follows a row whose elements each lie in a page of their own. */
         double misses = from_afar > 0 && llabs(s->a_step) * 4 >= PAGE_BYTES ? 2 * FETCHED : 0;
         double starts = s->runs > 1 ? (double)s->runs * RUN_CYCLES / (double)max64(s->k, 1) : 0;
@@ -63,7 +64,8 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* every chunk streams it, behind its own work */
         cycles = (double)ceil_div(rows, CHUNK_ROWS) * elements * STREAMED / 4;
     if (far)
-        cycles += passes * elements * FROM_L2;
+        cycles += (knob[KNOB_A_SOURCE] == A_RESIDENT ? (double)rows / MAX_TILE_ROWS : passes) *
+                  elements * FROM_L2;
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: /* a few rows are too little work to hide the wait */
         return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);
@@ -86,6 +88,20 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     return cycles;
 }
 
+static double relative_tile_time(const machine *m, const int64_t *knob, int64_t rows, int64_t cols,
+                                 double depth) {
+    double time = depth > L1_DEPTH ? 1.01 : 1;
+    if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* plain addresses, and no misses of A or y */
+        return time * 0.975;
+    if (knob[KNOB_A_SOURCE] != A_SPARSE || rows < 2 * SPARSE_FEWEST_ROWS ||
+        depth < 2 * SPARSE_DEPTH)
+        return time;
+    /* A's zeros are not known yet. Among near equals, prefer blocks that would gain from them. */
+    double share =
+        1 - (double)(cols % (SPARSE_PANELS * knob[KNOB_VECTORS] * m->lanes)) / (double)cols;
+    return time * (1 - 0.05 * share * (1 - 16.0 / (double)min64(rows, 64)));
+}
+
 static void offer_blocking(const request *r, offers *to, const product_shape *s, config c) {
     const machine *m = r->machine;
     const int64_t *knob = c.knob;
@@ -104,10 +120,7 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     double depth = s->work * (double)s->k / (double)stretches, sums = (double)(rows * cols);
     double tiles = (double)(ceil_div(rows, height) * ceil_div(cols, (int64_t)vectors * m->lanes));
     double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
-    if (depth > L1_DEPTH)
-        tile_time *= 1.01;
-    if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* plain addresses, and no misses of A or y */
-        tile_time *= 0.975;
+    tile_time *= relative_tile_time(m, knob, rows, cols, depth);
     double cycles = TASK_CYCLES + extra.cycles + ROW_CYCLES * (double)rows + tile_time +
                     tiles * (double)(s->runs - 1) * RUN_CYCLES +
                     cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
@@ -161,7 +174,7 @@ static void offer_partitions(const request *r, offers *to, const product_shape *
         most_rows = ceil_div(s->m, TILE_ROWS(m->registers, c.knob[KNOB_VECTORS]));
     /* Where every chunk streams a packed B anyway, a longer part saves nothing. */
     bool by_chunks = c.knob[KNOB_A_SOURCE] == A_RESIDENT && c.knob[KNOB_B_SOURCE] == B_PACKED;
-    int64_t fewest_rows = ceil_div(s->m, by_chunks ? 4 * CHUNK_ROWS : LONGEST_PART);
+    int64_t fewest_rows = ceil_div(s->m, by_chunks ? 2 * CHUNK_ROWS : LONGEST_PART);
     for (int64_t cols = min64(ceil_div(s->n, widest), most_cols); cols;
          cols = more_parts(cols, most_cols, m->threads))
         for (int64_t rows = fewest_rows; rows; rows = more_parts(rows, most_rows, m->threads)) {
@@ -190,6 +203,14 @@ static void offer_depths(const request *r, offers *to, const product_shape *s, c
     }
 }
 
+static bool may_skip_zeros(const request *r, const product_shape *s, const config *c) {
+    int64_t vectors = c->knob[KNOB_VECTORS];
+    return !r->reproducible && c->knob[KNOB_B_SOURCE] == B_PACKED && s->a_step == 1 &&
+           suits_sparse_kernel(r->machine, vectors) && s->m >= SPARSE_FEWEST_ROWS &&
+           s->n >= SPARSE_PANELS * vectors * r->machine->lanes &&
+           s->k >= SPARSE_DEPTH / 2 * s->runs;
+}
+
 void product_propose(const request *r, offers *to, const product_shape *shape, const config *base) {
     widths choices = panel_widths(r->machine, shape->n);
     for (int i = 0; i < choices.count; i++) {
@@ -197,6 +218,8 @@ void product_propose(const request *r, offers *to, const product_shape *shape, c
         c.knob[KNOB_VECTORS] = choices.vectors[i];
         if (c.format.layout)
             c.format.variant = choices.vectors[i];
+        if (may_skip_zeros(r, shape, &c))
+            c.knob[KNOB_A_SOURCE] = A_SPARSE;
         if (!shape->narrow_a)
             offer_depths(r, to, shape, c);
         c.knob[KNOB_A_SOURCE] = A_COPIED;

@@ -84,7 +84,7 @@ static void run_whole_matrix(const void *state, int64_t batch, void *slot) {
 static ops_status run_small(const launch *l) {
     const gemm_problem *p = l->problem;
     const int64_t *knob = l->config->knob;
-    bool copies_f32 = knob[KNOB_A_SOURCE] != A_IN_PLACE && p->epilogue.dtype[PRODUCT_X] == OPS_F32;
+    bool copies_f32 = copies_a(knob) && p->epilogue.dtype[PRODUCT_X] == OPS_F32;
     if (l->config->tasks > p->batches || knob[KNOB_SWAP] || copies_f32 || p->k > knob[KNOB_DEPTH] ||
         !fits_one_call(l->machine, p))
         return run_blocks(l);
