@@ -110,7 +110,9 @@ static void propose(const request *r, offers *to) {
                         .x_reuse = 1,
                         .w_is_dense = s[PRODUCT_W].row == 1 || s[PRODUCT_W].col == 1,
                         .epilogue = &g->epilogue,
-                        .contiguous_y = s[PRODUCT_Y].col == 1};
+                        .contiguous_y = s[PRODUCT_Y].col == 1,
+                        .is_gemm = true,
+                        .w_by_columns = s[PRODUCT_W].row == 1};
     int8_propose(r, to, &shape, &byte_panels);
 }
 

@@ -16,15 +16,19 @@ static int64_t all_filters(const conv_problem *p) {
     return p->groups * p->filters;
 }
 
-static int64_t terms_of(const conv_problem *p) {
-    return conv_taps(p) * p->channels;
+static int64_t terms_per_tap(const conv_problem *p) {
+    return p->channels / inputs_per_term(p->channels);
 }
 
-/* Term t is input t % channels of tap t / channels. */
-static int64_t split_term(const conv_problem *p, int64_t term, int64_t tap[AXES]) {
+static int64_t terms_of(const conv_problem *p) {
+    return conv_taps(p) * terms_per_tap(p);
+}
+
+/* Weight t of a filter is for input t % channels of tap t / channels. */
+static int64_t split_weight(const conv_problem *p, int64_t t, int64_t tap[AXES]) {
     const int64_t taps[] = {p->axis[DEPTH].taps, p->axis[HEIGHT].taps, p->axis[WIDTH].taps};
-    unravel(term / p->channels, AXES, taps, tap);
-    return term % p->channels;
+    unravel(t / p->channels, AXES, taps, tap);
+    return t % p->channels;
 }
 
 static size_t packed_bytes(const machine *m, const void *problem, const ops_tensor *w,
@@ -37,20 +41,23 @@ static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *
     const conv_problem *p = l->problem;
     int64_t width = padded_columns(l->machine, 1), terms = terms_of(p), tap[AXES];
     memset(packed, 0, packed_bytes(l->machine, p, w, variant));
-    for (int64_t t = 0; t < terms; t++) {
-        int64_t offset = split_term(p, t, tap) * p->w.channel;
+    for (int64_t t = 0; t < conv_taps(p) * p->channels; t++) {
+        int64_t term = t / inputs_per_term(p->channels),
+                offset = split_weight(p, t, tap) * p->w.channel;
         for (int axis = 0; axis < AXES; axis++)
             offset +=
                 (p->transposed ? p->axis[axis].taps - 1 - tap[axis] : tap[axis]) * p->w.axis[axis];
         for (int64_t j = 0; j < all_filters(p); j++)
-            ((float *)packed)[(j / width * terms + t) * width + j % width] = (float)ops_element_get(
-                w->dtype, w->data,
-                offset + j / p->filters * p->w.group + j % p->filters * p->w.filter);
+            set_factor((float *)packed + (j / width * terms + term) * width + j % width,
+                       p->channels, t,
+                       (int)ops_element_get(w->dtype, w->data,
+                                            offset + j / p->filters * p->w.group +
+                                                j % p->filters * p->w.filter));
     }
     return OPS_OK;
 }
 
-static const weight_layout float_lanes = {"int8 lanes", packed_bytes, pack, 3 / CPU_HERTZ};
+static const weight_layout lane_weights = {"int8 lanes", packed_bytes, pack, 3 / CPU_HERTZ};
 
 static conv_axis over_spread_pixels(const conv_problem *p, int axis) {
     conv_axis a = p->axis[axis];
@@ -69,7 +76,7 @@ typedef struct window {
 static window window_of(const machine *m, const conv_problem *p, const int64_t outputs[AXES],
                         int64_t channels) {
     window w = {.stride = padded_columns(m, channels)};
-    int64_t step = w.stride * p->channels;
+    int64_t step = w.stride * terms_per_tap(p);
     for (int axis = WIDTH; axis >= DEPTH; step *= w.span[axis--]) {
         conv_axis a = over_spread_pixels(p, axis);
         w.span[axis] = input_span(&a, outputs[axis]), w.step[axis] = step;
@@ -141,6 +148,16 @@ static void stage_block(const launch *l, const block *b, float *to, int64_t *col
         }
 }
 
+static void subtract_zero(float *term, int64_t inputs, int zero) {
+    int16_t pair[2];
+    memcpy(pair, term, sizeof pair);
+    if (inputs_per_term(inputs) == 1)
+        *term -= (float)zero;
+    else
+        for (int i = 0; i < 2; i++)
+            set_factor(term, inputs, i, pair[i] - zero);
+}
+
 /* The block's weights, which are copied if they have zero points to lose. */
 static const float *weights_for(const launch *l, const block *b, view zeros, float *copy) {
     int64_t width = padded_columns(l->machine, 1), terms = terms_of(l->problem);
@@ -149,10 +166,10 @@ static const float *weights_for(const launch *l, const block *b, view zeros, flo
         return w;
     memcpy(copy, w, (size_t)(b->window.stride * terms) * sizeof *w);
     for (int64_t j = 0; j < b->channels.count; j++) {
-        float zero = (float)ops_element_get(zeros.dtype, zeros.data, j * zeros.col);
+        const int zero = (int)ops_element_get(zeros.dtype, zeros.data, j * zeros.col);
         float *column = copy + j / width * width * terms + j % width;
         for (int64_t t = 0; t < terms; t++)
-            column[t * width] -= zero;
+            subtract_zero(column + t * width, ((const conv_problem *)l->problem)->channels, zero);
     }
     return copy;
 }
@@ -161,7 +178,7 @@ static void list_terms(const conv_problem *p, const window *w, int64_t *offset) 
     for (int64_t d = 0; d < p->axis[DEPTH].taps; d++)
         for (int64_t h = 0; h < p->axis[HEIGHT].taps; h++)
             for (int64_t x = 0; x < p->axis[WIDTH].taps; x++)
-                for (int64_t i = 0; i < p->channels; i++)
+                for (int64_t i = 0; i < terms_per_tap(p); i++)
                     *offset++ = d * p->axis[DEPTH].dilation * w->step[DEPTH] +
                                 h * p->axis[HEIGHT].dilation * w->step[HEIGHT] +
                                 x * p->axis[WIDTH].dilation * w->step[WIDTH] + i * w->stride;
@@ -223,8 +240,9 @@ static void run_block(const void *state, int64_t task, void *slot) {
     list_terms(p, &b.window, part[TERMS]);
     list_corners(p, &b, part[CORNERS]);
 
-    lanes_strip strip = {part[STAGED], weights_for(l, &b, n.out.w_zero, part[WEIGHTS]),
-                         part[CORNERS], part[TERMS], terms_of(p)};
+    lanes_strip strip = {part[STAGED],  weights_for(l, &b, n.out.w_zero, part[WEIGHTS]),
+                         part[CORNERS], part[TERMS],
+                         terms_of(p),   inputs_per_term(p->channels) == 2};
     for (int64_t i = 0; i < pixels; i += STRIP_ROWS, strip.at += STRIP_ROWS) {
         strip_sums sums = {part[SUMS], b.window.stride, min64(pixels - i, STRIP_ROWS),
                            b.channels.count};
@@ -275,7 +293,7 @@ static void offer_block(const request *r, offers *to, config c) {
     double staging =
         stages_vectors(p->x.channel, p->channels, p->filters, m->lanes) ? 1.5 : 2 * m->lanes;
     double cycles =
-        1200 + inputs * (6 + vectors * (double)p->channels * (staging + spilled)) +
+        1200 + inputs * (6 + vectors * (double)terms_per_tap(p) * (staging + spilled)) +
         (double)round_up(pixels, STRIP_ROWS) * (15 + vectors * (1.5 + 0.6 * (double)terms_of(p))) +
         (double)pixels * ending_cycles(m, &p->epilogue, has_contiguous_channels(p), channels);
     int64_t tasks = count_blocks(p, c.knob, counts);
@@ -295,7 +313,7 @@ static void propose(const request *r, offers *to) {
     const conv_problem *p = r->problem;
     int64_t narrowest = padded_columns(r->machine, 1);
     for (int64_t channels = narrowest; channels <= 8 * narrowest; channels *= 2) {
-        config c = {.format.layout = &float_lanes, .knob[KNOB_CHANNELS] = channels};
+        config c = {.format.layout = &lane_weights, .knob[KNOB_CHANNELS] = channels};
         for (int i = 0; i < COUNT_OF(shapes); i++) {
             int64_t rows = even_part(p->axis[HEIGHT].out, shapes[i][0]);
             /* A low image makes up for its rows with columns. */

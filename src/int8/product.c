@@ -2,6 +2,7 @@
 
 #include "core/operator.h"
 #include "core/parallel.h"
+#include "int8/plain.h"
 #include "int8/split.h"
 
 #include <string.h>
@@ -113,7 +114,9 @@ ops_status pack_int8(const launch *l, const packing *all, int variant, void *pac
 enum { SHORT_STRETCH = 256 };
 
 static int64_t depth_in_slot(weight_source source, int64_t depth) {
-    return source == WEIGHTS_EACH_STRIP ? min64(depth, SHORT_STRETCH) : depth;
+    return source == WEIGHTS_IN_PLACE     ? 0
+           : source == WEIGHTS_EACH_STRIP ? min64(depth, SHORT_STRETCH)
+                                          : depth;
 }
 
 /* The sums of several layers take at most a quarter of L1. */
@@ -210,11 +213,25 @@ typedef struct strip {
     uint32_t row_sums[MOST_LAYERS * STRIP_ROWS];
 } strip;
 
+/* The kernel takes off x's zero points, so the sums of the weights' columns are left at 0. */
+static void sum_in_place(const int8_product *p, strip *s) {
+    const ops_dtype dtype = p->out.block.epilogue->dtype[PRODUCT_X];
+    const view zeros = p->out.x_zero;
+    for (int64_t i = 0, row = s->first_row; i < s->sums.rows; i++, row++) {
+        const view x = {(void *)(p->x.data + p->x.at[row]), dtype, 0, p->x.step};
+        double zero = zeros.data ? ops_element_get(zeros.dtype, zeros.data, row * zeros.row) : 0;
+        SIMD_PICK(plain_kernels, p->launch->machine)
+            ->multiply(x, (int32_t)zero, &p->w, p->cols, s->sums.data + i * s->sums.stride);
+    }
+}
+
 static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
     const dot_kernels *k = p->kernels;
     weight_source source = (weight_source)p->launch->config->knob[INT8_WEIGHT_SOURCE];
-    int64_t stretch = depth_in_slot(source, k->stretch);
-    bool is_first = s->first_row == 0;
+    int64_t stretch = source == WEIGHTS_EACH_STRIP ? SHORT_STRETCH : k->stretch;
+    bool is_first = s->first_row == 0, in_place = source == WEIGHTS_IN_PLACE;
+    if (in_place)
+        sum_in_place(p, s);
     if (p->out.depth == 0)
         memset(s->sums.data, 0, (size_t)sums_bytes(p->launch->machine, p->cols.count));
     if (needs_row_sums(&p->out))
@@ -226,6 +243,8 @@ static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
         k->stage(&p->x, (range){s->first_row, s->sums.rows}, depth, s->staged);
         if (needs_row_sums(&p->out))
             k->sum_rows(s->staged, s->sums.rows, depth.count, s->row_sums);
+        if (in_place)
+            continue;
         k->multiply(s->staged, w.panels, depth.count, &s->sums, depth.first > 0);
         if (w.excesses) {
             excess_span span = {w.excesses->first + w.list, excesses_of(w.excesses)};

@@ -13,6 +13,7 @@ typedef enum weight_source {
     WEIGHTS_PACKED,     /* they are in panels already */
     WEIGHTS_EACH_TASK,  /* the first strip packs the task's columns into the slot */
     WEIGHTS_EACH_STRIP, /* the slot holds only a stretch, so that it fits the stack at any depth */
+    WEIGHTS_IN_PLACE,   /* each row of a GEMM reads them where they lie */
 } weight_source;
 
 /* The variants of packed weights. Only constant ones are worth trying to split; see split.h. */
@@ -58,6 +59,7 @@ typedef struct int8_shape {
     bool w_is_dense; /* plain weights have a unit stride */
     const epilogue *epilogue;
     bool contiguous_y;
+    bool is_gemm, w_by_columns; /* the latter: each column of plain weights is contiguous */
 } int8_shape;
 
 /* `layout` is null if the weights cannot be packed beforehand. */

@@ -9,17 +9,22 @@
 #define STREAMED 0.06
 /* The fewest cycles for each byte from L3. A kernel that is slower than this hardly waits. */
 #define FROM_L3 0.15
+/* For each vector of sums and term, where the weights are read in place: by columns, or else. */
+#define BY_COLUMNS_CYCLES 0.5
+#define BY_ROWS_CYCLES 0.8
 
 enum {
     LONGEST_PART = 64 * STRIP_ROWS, /* rows; their lists take 18 KiB */
     WIDEST_PART = 1024,             /* columns; a strip's sums take most of L1 */
     MOST_TASKS_PER_THREAD = 16,     /* more are offered only where they must be */
     MAX_SLOT_BYTES = 4 << 20,
-    TASK_CYCLES = 600,
+    TASK_CYCLES = 1100,
     COLUMN_CYCLES = 3, /* for its part of the ending */
     STRIP_CYCLES = 80,
     TILE_CYCLES = 25,
     RUN_CYCLES = 10,
+    PIECE_CYCLES = 20,
+    MOST_ROWS_IN_PLACE = 8,
     SHARED_ROW_CYCLES = 250,
 };
 
@@ -42,11 +47,16 @@ static double weight_cycles(const machine *m, const int8_shape *s, const int64_t
     /* The input and y pass through L2 too. */
     double missed = fmin(fmax(bytes / (double)m->l2_bytes * 2 - 0.7, 0), 1);
     double in_l2 = STRIP_ROWS * SIMD_PICK(dot_kernels, m)->cycles / (QUAD * m->lanes);
-    double cycles = (strips - 1) * bytes * missed * fmax(FROM_L3 - in_l2, STREAMED / 16);
+    double again = bytes * missed * fmax(FROM_L3 - in_l2, STREAMED / 2),
+           cycles = (strips - 1) * again;
     switch ((weight_source)knob[INT8_WEIGHT_SOURCE]) {
     case WEIGHTS_PACKED:
-        return cycles + bytes * STREAMED / (double)ceil_div(knob[INT8_ROW_PARTS], m->threads);
-    case WEIGHTS_EACH_TASK: return cycles + bytes * packing_cycles * (1 + 16.0 / (double)cols);
+        return cycles +
+               fmax(bytes * STREAMED / (double)ceil_div(knob[INT8_ROW_PARTS], m->threads), again);
+    case WEIGHTS_EACH_TASK:
+        return cycles + 4 * again + bytes * packing_cycles * (1 + 16.0 / (double)cols);
+    case WEIGHTS_IN_PLACE: /* each piece of a row begins with a miss */
+        return s->w_by_columns ? 0 : (double)s->k * PIECE_CYCLES;
     case WEIGHTS_EACH_STRIP: return strips * bytes * packing_cycles * 2;
     }
     return cycles;
@@ -65,11 +75,15 @@ static void offer_partition(const request *r, offers *to, const int8_shape *s, c
     double strips = (double)ceil_div(rows, STRIP_ROWS);
     double tiles = (double)(ceil_div(cols, k->width) * ceil_div(s->k, k->stretch));
     double vectors = (double)(max64(rows, 2) * ceil_div(cols, m->lanes));
+    double products = vectors * (double)ceil_div(s->k, QUAD) * k->cycles;
+    if (knob[INT8_WEIGHT_SOURCE] == WEIGHTS_IN_PLACE)
+        products =
+            (double)(rows * s->k) *
+            (2 + (double)cols * (s->w_by_columns ? BY_COLUMNS_CYCLES : BY_ROWS_CYCLES) / m->lanes);
     double cycles =
         TASK_CYCLES + (double)cols * COLUMN_CYCLES +
         strips * (STRIP_CYCLES / (double)strip_layers(m, k, s->k, cols) + tiles * TILE_CYCLES) +
-        vectors * (double)ceil_div(s->k, QUAD) * k->cycles + (double)rows * row_cycles(m, s, cols) +
-        weight_cycles(m, s, knob, strips, cols);
+        products + (double)rows * row_cycles(m, s, cols) + weight_cycles(m, s, knob, strips, cols);
 
     /* The first part is the largest; where there are many, the mean counts. */
     int64_t parts = knob[INT8_ROW_PARTS] * knob[INT8_COL_PARTS];
@@ -116,4 +130,6 @@ void int8_propose(const request *r, offers *to, const int8_shape *shape,
         return;
     offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_TASK});
     offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_STRIP});
+    if (shape->is_gemm && shape->w_is_dense && shape->m <= MOST_ROWS_IN_PLACE)
+        offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_IN_PLACE});
 }

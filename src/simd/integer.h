@@ -4,6 +4,7 @@
  *   vf_store_bytes(to, x, add)   BYTE_VECTORS vectors from -255 to 255, or NaN for 0: each lane is
  *                                rounded to even, and its low byte plus `add` is stored
  *   widen_16_bytes(to, x)        stores them as 16-bit numbers
+ *   add_pair_products(sum, x, w) adds to each lane the products of its two signed 16-bit halves
  *
  * and for dot products, where each lane holds DOT_TERMS neighbouring terms of a sum:
  *

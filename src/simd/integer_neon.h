@@ -18,6 +18,11 @@ SIMD_INLINE void widen_16_bytes(void *to, bytes16 x) {
     vst1q_u16((uint16_t *)to + 8, vmovl_high_u8(x));
 }
 
+SIMD_INLINE vu add_pair_products(vu sum, vu x, vu w) {
+    int16x8_t a = (int16x8_t)x, b = (int16x8_t)w;
+    return sum + (vu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+}
+
 #ifdef SIMD_DOT
 
 typedef int8_t dot_input;

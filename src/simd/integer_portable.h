@@ -26,6 +26,11 @@ SIMD_INLINE void widen_16_bytes(void *to, bytes16 x) {
     memcpy(to, &wide, sizeof wide);
 }
 
+SIMD_INLINE vu add_pair_products(vu sum, vu x, vu w) {
+    return sum + (vu)(((vbits)(x << 16) >> 16) * ((vbits)(w << 16) >> 16)) +
+           (vu)(((vbits)x >> 16) * ((vbits)w >> 16));
+}
+
 SIMD_INLINE vu dot_load(const int8_t *from) {
     int8_t narrow __attribute__((vector_size(LANES * DOT_TERMS)));
     memcpy(&narrow, from, sizeof narrow);

@@ -90,6 +90,10 @@ SIMD_INLINE vu add_to(vu sum, vi term) {
 #endif
 }
 
+SIMD_INLINE vu add_pair_products(vu sum, vu x, vu w) {
+    return add_to(sum, X86(madd_epi16)((vi)x, (vi)w));
+}
+
 #if defined(SIMD_DOT) || defined(DOT_MAY_SATURATE)
 
 typedef uint8_t dot_input;
@@ -125,7 +129,7 @@ SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
 #define DOT_CYCLES 1.05
 
 SIMD_INLINE vu add_pairs(vu sum, vi pairs) {
-    return add_to(sum, X86(madd_epi16)(pairs, X86(set1_epi16)(1)));
+    return add_pair_products(sum, (vu)pairs, (vu)X86(set1_epi16)(1));
 }
 
 SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
@@ -154,7 +158,7 @@ SIMD_INLINE vu dot_load(const int8_t *from) {
 }
 
 SIMD_INLINE vu dot_add(vu sum, vu x, vu w) {
-    return add_to(sum, X86(madd_epi16)((vi)x, (vi)w));
+    return add_pair_products(sum, x, w);
 }
 
 #endif

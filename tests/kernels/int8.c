@@ -36,6 +36,15 @@ TEST(every_mix_of_signs_and_zero_points_is_exact) {
                    bytes[i % 2], bytes[i / 2 % 2], i / 4 % 2, extents[i / 8], random_between(0, 1));
 }
 
+TEST(a_few_rows_are_exact_with_plain_weights) {
+    static const char *const bytes[] = {"u8", "s8"};
+    for (int i = 0; i < 16; i++)
+        check_case("gemm m=%d n=%d k=%d tb=%d dtype=%s weights=%s b_zero_point=%d a_zero_point=row "
+                   "output=s32",
+                   1 + i % 3, random_between(65, 140), i % 5 ? random_between(60, 150) : 4133,
+                   i % 2, bytes[i / 2 % 2], bytes[i / 4 % 2], i / 8);
+}
+
 TEST(deep_sums_are_exact) {
     static const int depths[] = {1024, 1025, 2047, 2049, 4100};
     for (int i = 0; i < LENGTH(depths); i++)
@@ -184,6 +193,9 @@ TEST(the_layers_of_networks_are_exact) {
         "c=24 k=24 groups=24 in=9x9 kernel=5 stride=2 pad=2 w_zero_point=1",
         "c=9 k=27 groups=9 in=5x5 kernel=3",
         "c=44 k=44 groups=11 in=5x6 kernel=3 pad=1",
+        "c=40 k=40 groups=5 in=5x6 kernel=3 pad=1 w_zero_point=1",
+        "c=18 k=15 groups=3 in=4x4 kernel=2 weights=u8 w_zero_point=1",
+        "c=32 k=20 groups=2 in=6x7 kernel=3 pad=2 dilation=2",
         "c=20 k=9 in=4x5 kernel=4 stride=2 pad=1 transposed=1",
     };
     for (int i = 0; i < LENGTH(layers); i++)
