@@ -273,7 +273,7 @@ static double kernel_cycles(const machine *m, const conv_problem *p, const block
         per_product /= (double)p->axis[axis].stride;
     double strip = 20 + per_product * SLIDE_PIXELS * (double)(conv_taps(p) * p->channels);
     /* A part of each pixel's channels is a short piece for the prefetcher. */
-    double scattered = b->channels.count < all_filters(p) && p->x.channel == 1 ? 100 : 0;
+    double scattered = b->channels.count < all_filters(p) && p->x.channel == 1 ? 400 : 0;
     /* So is a part of a row, whose inputs are then read twice over. */
     if (b->pixels.axis[WIDTH].count < min64(width.out, 4 * SLIDE_PIXELS))
         strip *= 1.2;

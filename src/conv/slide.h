@@ -34,8 +34,9 @@ SIMD_DECLARE(slide_kernels, slide_kernels);
 
 /* Whether a filter's width has a kernel of its own, which loads each input only once. */
 static inline bool slides_quickly(const conv_axis *width, int64_t group) {
-    return width->dilation == 1 && width->stride <= 2 &&
-           (width->taps == 3 || (group == 1 && (width->taps == 5 || width->taps == 7)));
+    bool is_usual = width->taps == 3 || (group == 1 && (width->taps == 5 || width->taps == 7));
+    bool is_phase = group == 1 && width->taps == 2 && width->stride == 1; /* of a transposed one */
+    return width->dilation == 1 && width->stride <= 2 && (is_usual || is_phase);
 }
 
 #endif

@@ -46,7 +46,7 @@ SIMD_INLINE void add_fixed_row(form f, vf *sums, const slide_row *r, const sourc
     vf weights[MAX_TAPS];
     UNROLLED_FOR (t, MAX_TAPS)
         if (t < f.taps)
-            weights[t] = vf_load(w + t * LANES);
+            weights[t] = vf_load(w + t * (f.spread == SPREAD_NONE ? r->w_tap : LANES));
     const void *x = s->x;
     uint32_t inside = s->inside;
     OPAQUE(inside);
@@ -174,7 +174,7 @@ SIMD_INLINE void strips(ops_dtype dtype, int taps, int stride, spreading spread,
 #define EACH_FORM(X, t)                                                                            \
     X(t, 0, 0, NONE) X(t, 3, 1, NONE) X(t, 3, 2, NONE) X(t, 5, 1, NONE) X(t, 5, 2, NONE)           \
     X(t, 7, 1, NONE) X(t, 7, 2, NONE) X(t, 0, 0, PERMUTE) X(t, 3, 1, PERMUTE) X(t, 3, 2, PERMUTE)  \
-    X(t, 0, 0, BROADCAST) X(t, 3, 1, BROADCAST) X(t, 3, 2, BROADCAST)
+    X(t, 0, 0, BROADCAST) X(t, 3, 1, BROADCAST) X(t, 3, 2, BROADCAST) X(t, 2, 1, NONE)
 #define EACH_INSTANCE(X) EACH_FORM(X, F32) EACH_FORM(X, F16) EACH_FORM(X, BF16)
 /* clang-format on */
 
@@ -194,7 +194,8 @@ static void slide(const slide_row *row) {
     spreading spread = row->group == 1       ? SPREAD_NONE
                        : row->group == LANES ? SPREAD_BROADCAST
                                              : SPREAD_PERMUTE;
-    bool has_form = row->w_tap == LANES && slides_quickly(&row->width, row->group);
+    bool has_form =
+        (row->group == 1 || row->w_tap == LANES) && slides_quickly(&row->width, row->group);
     int64_t quick = has_form ? row->channels & -LANES : 0;
     if (quick > 0)
         forms[row->x.dtype][spread][row->width.taps][row->width.stride](row, (range){0, quick});

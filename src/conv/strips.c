@@ -188,7 +188,7 @@ static bool plan_tasks(job *j, config *c) {
     if (size_buffers(j, rows) * images < m->l2_bytes * m->threads)
         return false; /* whole tensors stay in the caches anyway */
     j->step = min64(ceil_div(STEP_PIXELS, y->shape[COLUMNS]), rows);
-    while (j->step > 1 && size_buffers(j, j->step) > m->l2_bytes * 3 / 4)
+    while (j->step > 1 && size_buffers(j, j->step) > m->l2_bytes / 2)
         j->step--;
     int64_t bytes = size_buffers(j, j->step);
     /* Two bands for each thread let a quick one help a slow one. */

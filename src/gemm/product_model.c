@@ -19,8 +19,10 @@ enum {
     L1_DEPTH = 512,        /* beyond this, a panel of B pushes a strip of A out of L1 */
     PAGE_BYTES = 4096,
     TASK_CYCLES = 500,
-    ROW_CYCLES = 3, /* to list a row */
-    RUN_CYCLES = 8, /* for a tile, or a copy of a row, to begin a run */
+    SHARING_CYCLES = 1300, /* for a task that may move to another worker, and its data with it */
+    SEAM_CYCLES = 100,     /* for a row of y that two workers write, and both prefetch */
+    ROW_CYCLES = 3,        /* to list a row */
+    RUN_CYCLES = 8,        /* for a tile, or a copy of a row, to begin a run */
 };
 
 /* Rows a multiple of 1 KiB apart crowd into a few sets of L1. */
@@ -34,7 +36,8 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
                            ? 2 * STREAMED / s->a_reuse
                            : 0;
     /* Short stretches of long rows each begin with a miss. */
-    if (s->a_step == 1 && s->runs == 1 && knob[KNOB_DEPTH] < s->k)
+    if (s->a_step == 1 && s->runs == 1 &&
+        min64(knob[KNOB_DEPTH], s->k) < max64(s->k, llabs(s->a_row)))
         from_afar *= 1 + 256.0 / (double)knob[KNOB_DEPTH];
     if (copies_a(knob)) {
         /* No prefetcher follows a row whose elements each lie in a page of their own. */
@@ -56,16 +59,18 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
                         int64_t cols) {
     double elements = (double)s->k * (double)cols;
     double stretch_bytes = (double)min64(knob[KNOB_DEPTH], s->k) * (double)cols * 4;
-    bool far = (double)s->k * (double)s->n * 4 > (double)m->l2_bytes / 2;
+    double b_bytes = (double)s->k * (double)s->n * 4;
+    bool far = b_bytes > (double)m->l2_bytes / 2;
     /* The stretch in use and the one that is prefetched should both fit, beside A and the sums. */
     double room = (double)m->l2_bytes / (knob[KNOB_B_SOURCE] == B_PACKED ? 3.5 : 2);
     double passes = (double)ceil_div(rows, TILE_ROWS(m->registers, knob[KNOB_VECTORS]));
     double cycles = (passes - 1) * elements * STREAMED * fmax(0, 1 - room / stretch_bytes);
     if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* every chunk streams it, behind its own work */
         cycles = (double)ceil_div(rows, CHUNK_ROWS) * elements * STREAMED / 4;
-    if (far)
-        cycles += (knob[KNOB_A_SOURCE] == A_RESIDENT ? (double)rows / MAX_TILE_ROWS : passes) *
-                  elements * FROM_L2;
+    if (knob[KNOB_A_SOURCE] == A_RESIDENT) /* there, tiles of either height do equally well */
+        passes = (double)rows / MAX_TILE_ROWS;
+    if (knob[KNOB_B_SOURCE] == B_PACKED ? far : b_bytes > 2 * (double)m->l2_bytes)
+        cycles += passes * elements * FROM_L2;
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: /* a few rows are too little work to hide the wait */
         return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);
@@ -102,26 +107,23 @@ static double relative_tile_time(const machine *m, const int64_t *knob, int64_t 
     return time * (1 - 0.05 * share * (1 - 16.0 / (double)min64(rows, 64)));
 }
 
-static void offer_blocking(const request *r, offers *to, const product_shape *s, config c) {
-    const machine *m = r->machine;
-    const int64_t *knob = c.knob;
-    int vectors = (int)knob[KNOB_VECTORS], height = TILE_ROWS(m->registers, vectors);
-    int64_t rows = split_evenly(s->m, height, knob[KNOB_ROW_PARTS], 0).count;
-    int64_t cols = split_evenly(s->n, (int64_t)vectors * m->lanes, knob[KNOB_COL_PARTS], 0).count;
-    product_extra extra = {0};
-    if (rows * cols > MAX_SUMS || (s->extra && !s->extra(r, rows, cols, &extra)))
-        return;
-    int64_t stretches = max64(ceil_div(s->k, knob[KNOB_DEPTH]), 1);
-    bool simple = s->contiguous_y && epilogue_is_simple(s->epilogue);
-    c.slot_bytes =
-        extra.slot_bytes +
-        product_slot_bytes(m, knob, rows, cols, stretches > 1 || !simple || s->runs >= MAX_RUNS);
+static int64_t stretches_of(const product_shape *s, const int64_t *knob) {
+    return max64(ceil_div(s->k, knob[KNOB_DEPTH]), 1);
+}
 
+static bool ends_simply(const product_shape *s) {
+    return s->contiguous_y && epilogue_is_simple(s->epilogue);
+}
+
+static double task_cycles(const machine *m, const product_shape *s, const int64_t *knob,
+                          int64_t rows, int64_t cols) {
+    int vectors = (int)knob[KNOB_VECTORS], height = TILE_ROWS(m->registers, vectors);
+    int64_t stretches = stretches_of(s, knob);
     double depth = s->work * (double)s->k / (double)stretches, sums = (double)(rows * cols);
     double tiles = (double)(ceil_div(rows, height) * ceil_div(cols, (int64_t)vectors * m->lanes));
     double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
     tile_time *= relative_tile_time(m, knob, rows, cols, depth);
-    double cycles = TASK_CYCLES + extra.cycles + ROW_CYCLES * (double)rows + tile_time +
+    double cycles = TASK_CYCLES + ROW_CYCLES * (double)rows + tile_time +
                     tiles * (double)(s->runs - 1) * RUN_CYCLES +
                     cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
                     cost_of_b(m, s, knob, rows, cols);
@@ -134,11 +136,35 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
                   (double)cols * STREAMED;
     cycles += (double)(stretches - 1) * sums *
               (1.0 / m->lanes + (sums * 4 > (double)m->l2_bytes / 4 ? 2 * STREAMED : 0));
-    if (!simple)
+    if (!ends_simply(s))
         cycles += sums * finish_cycles(s->epilogue, s->contiguous_y, m->lanes);
     /* Narrow columns of a large y are written in pieces too short for the prefetcher. */
     if (cols < s->n && (double)s->m * (double)s->n * 4 > (double)m->l2_bytes / 2)
         cycles += (double)rows * 12;
+    return cycles;
+}
+
+/* Workers that share out the columns meet in every row of y. That counts against them only where
+ * the rows would have been enough to share out. */
+static double seam_cycles(const machine *m, const product_shape *s, const int64_t *knob) {
+    bool by_columns = m->threads > 1 && s->count == 1 && s->m <= s->n && knob[KNOB_COL_PARTS] > 1;
+    return by_columns && s->m >= SHORTEST_PART * m->threads ? (double)s->m * SEAM_CYCLES : 0;
+}
+
+static void offer_blocking(const request *r, offers *to, const product_shape *s, config c) {
+    const machine *m = r->machine;
+    const int64_t *knob = c.knob;
+    int vectors = (int)knob[KNOB_VECTORS], height = TILE_ROWS(m->registers, vectors);
+    int64_t rows = split_evenly(s->m, height, knob[KNOB_ROW_PARTS], 0).count;
+    int64_t cols = split_evenly(s->n, (int64_t)vectors * m->lanes, knob[KNOB_COL_PARTS], 0).count;
+    product_extra extra = {0};
+    if (rows * cols > MAX_SUMS || (s->extra && !s->extra(r, rows, cols, &extra)))
+        return;
+    bool keeps_sums = stretches_of(s, knob) > 1 || !ends_simply(s) || s->runs >= MAX_RUNS;
+    c.slot_bytes = extra.slot_bytes + product_slot_bytes(m, knob, rows, cols, keeps_sums);
+
+    double cycles = extra.cycles + task_cycles(m, s, knob, rows, cols);
+    double depth = s->work * (double)s->k / (double)stretches_of(s, knob);
 
     /* The first part is the largest; where there are many, the mean counts. */
     int64_t parts = knob[KNOB_ROW_PARTS] * knob[KNOB_COL_PARTS];
@@ -147,7 +173,9 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
                         strip_cycles(m, height, cols, vectors, depth);
     double rounds = (double)ceil_div(parts * s->count, m->threads);
     cycles *= m->threads == 1 ? mean_share : mean_share + (1 - mean_share) / rounds;
-    double extra_seconds = c.seconds;
+    if (m->threads > 1 && rounds > 1)
+        cycles += SHARING_CYCLES;
+    double extra_seconds = c.seconds + seam_cycles(m, s, knob) / CPU_HERTZ;
     schedule(&c, m, parts * s->count, cycles);
     c.seconds += extra_seconds;
     offer(to, &c);
@@ -205,9 +233,9 @@ static void offer_depths(const request *r, offers *to, const product_shape *s, c
 
 static bool may_skip_zeros(const request *r, const product_shape *s, const config *c) {
     int64_t vectors = c->knob[KNOB_VECTORS];
-    return !r->reproducible && c->knob[KNOB_B_SOURCE] == B_PACKED && s->a_step == 1 &&
-           suits_sparse_kernel(r->machine, vectors) && s->m >= SPARSE_FEWEST_ROWS &&
-           s->n >= SPARSE_PANELS * vectors * r->machine->lanes &&
+    return r->constant_weights && !r->reproducible && c->knob[KNOB_B_SOURCE] == B_PACKED &&
+           s->a_step == 1 && suits_sparse_kernel(r->machine, vectors) &&
+           s->m >= SPARSE_FEWEST_ROWS && s->n >= SPARSE_PANELS * vectors * r->machine->lanes &&
            s->k >= SPARSE_DEPTH / 2 * s->runs;
 }
 
