@@ -55,7 +55,13 @@ typedef struct dx_row {
     int64_t count;
 } dx_row;
 
-typedef uint32_t vcodes __attribute__((vector_size(sizeof(vf))));
+/* Calls function(type, is_max, tile, row) with constants for the first two. */
+#define WITH_TYPE_AND_MODE(function, t, ...)                                                       \
+    ((t)->problem->pool.mode == OPS_POOL_MAX                                                       \
+         ? WITH_FLOAT_TYPE((t)->problem->pool.dtype, function, true, t, __VA_ARGS__)               \
+         : WITH_FLOAT_TYPE((t)->problem->pool.dtype, function, false, t, __VA_ARGS__))
+
+typedef vwords vcodes;
 
 SIMD_INLINE vcodes codes_of(uint32_t code) {
     return (vcodes){0} + code;

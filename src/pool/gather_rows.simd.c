@@ -138,12 +138,7 @@ SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, dx
 
 static void gather(const dpool_tile *t, void *dx, uint32_t code, const window_row *const *over,
                    int64_t count) {
-    const dx_row r = {dx, code, over, count};
-    const pool_problem *p = &t->problem->pool;
-    if (p->mode == OPS_POOL_MAX)
-        WITH_FLOAT_TYPE(p->dtype, gather_as, true, t, r);
-    else
-        WITH_FLOAT_TYPE(p->dtype, gather_as, false, t, r);
+    WITH_TYPE_AND_MODE(gather_as, t, (dx_row){dx, code, over, count});
 }
 
 const gather_method SIMD_NAME(gather_rows) = {prepare, gather};

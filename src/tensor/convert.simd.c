@@ -1,6 +1,7 @@
 /* Conversion goes through f32 wherever that rounds only once. The loops over integers are plain C
  * without branches, which the compiler vectorizes for each instruction set. */
 #include "tensor/convert.h"
+#include "core/decode.h"
 #include "gemm/copy.h"
 #include "simd/narrow.h"
 
@@ -14,12 +15,6 @@ SIMD_INLINE uint32_t bits_of(float value) {
     return bits;
 }
 
-SIMD_INLINE float float_of(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 /* As arithmetic, since the compiler keeps a branch around anything that could raise a flag. */
 SIMD_INLINE uint32_t pick(bool condition, uint32_t yes, uint32_t no) {
     return no ^ ((yes ^ no) & -(uint32_t)condition);
@@ -31,7 +26,7 @@ SIMD_INLINE int32_t to_byte(float value, int32_t low, int32_t high) {
     uint32_t limited =
         pick(magnitude > bits_of(beyond_any_byte), bits_of(beyond_any_byte), magnitude);
     bits = pick(magnitude > F32_INFINITY, 0, limited | (bits ^ magnitude));
-    int32_t whole = (int32_t)(bits_of(float_of(bits) + units_last) - bits_of(units_last));
+    int32_t whole = (int32_t)(bits_of(decode_f32(bits) + units_last) - bits_of(units_last));
     whole = whole < low ? low : whole;
     return whole > high ? high : whole;
 }
@@ -50,7 +45,7 @@ SIMD_INLINE void widen(float *restrict to, const void *restrict from, ops_dtype 
     case OPS_U8: EACH(to[i] = READ(uint8_t));
     case OPS_S32: EACH(to[i] = (float)READ(int32_t));
     case OPS_S64: EACH(to[i] = (float)READ(int64_t));
-    case OPS_BOOL: EACH(to[i] = float_of(pick(READ(uint8_t) != 0, bits_of(1), 0)));
+    case OPS_BOOL: EACH(to[i] = decode_f32(pick(READ(uint8_t) != 0, bits_of(1), 0)));
     default:
         SIMD_NAME(copy_kernels)
             .copy(float_view(to, 0), (view){(void *)from, dtype, 0, step}, 1, count);

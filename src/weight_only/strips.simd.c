@@ -20,7 +20,7 @@ enum {
     HALF_BITS = 8 * HALF_BYTES,
     HALF_FIELDS = 4, /* at most */
     AHEAD_BYTES = 1024,
-    GROUPS_AHEAD = 8
+    GROUPS_AHEAD = 12
 };
 
 #define EACH_OF(i, count, most)                                                                    \
@@ -72,7 +72,8 @@ SIMD_INLINE vf row_of(ops_dtype dtype, const char *rows, int64_t row, float abse
 }
 
 SIMD_INLINE void set_zero(coding c, parameters *to, vf zero, vf bias) {
-    to->zero = zero;
+    if (c.float_zeros)
+        to->zero = zero;
     EACH_OF (i, c.bits < 16 ? HALF_BITS / c.bits : 0, HALF_FIELDS)
         to->offsets[i] =
             vf_add(vf_add(field_base(c.bits, i), bias), c.float_zeros ? vf_zero() : zero);
@@ -112,10 +113,6 @@ SIMD_INLINE piece before_pieces(const strips *b, range depth) {
 
 SIMD_INLINE bool next_piece(const strips *b, int step, piece *p) {
     p->first += p->count;
-    if (p->count == b->group_size && p->count >= step && p->first + p->count <= p->end) {
-        p->group++, p->group_end += p->count; /* one whole group follows another */
-        return true;
-    }
     if (p->first == p->group_end)
         p->group++, p->group_end += b->group_size;
     int64_t count = min64(min64(p->group_end, p->end) - p->first, LONGEST_PIECE);
@@ -156,22 +153,27 @@ SIMD_INLINE int strips_for(int rows) {
 SIMD_INLINE void add_steps(coding c, int rows, const tile *t, piece p, const masks *m,
                            const parameters *of, vf sums[][STRIPS_AT_ONCE]) {
     const int step = WORD_BITS / c.bits, width = strips_for(rows);
-    const char *values = t->b->values + (uint64_t)p.first / step * sizeof(vf);
+    const char *values[STRIPS_AT_ONCE];
+    EACH_OF (s, width, STRIPS_AT_ONCE)
+        values[s] = t->b->values + t->at[s] + (uint64_t)p.first / step * sizeof(vf);
     const float *a = t->a.data + (p.first - t->a_first);
-    for (const float *end = a + p.count; a < end; a += step, values += sizeof(vf)) {
+    for (const float *end = a + p.count; a < end; a += step) {
         CONCEAL(m);
         CONCEAL(of);
-        CONCEAL(values);
-        EACH_OF (s, width, STRIPS_AT_ONCE)
-            prefetch_floats((const float *)(values + t->at[s]), AHEAD_BYTES, 1);
+        EACH_OF (s, width, STRIPS_AT_ONCE) {
+            CONCEAL(values[s]);
+            prefetch_floats((const float *)values[s], AHEAD_BYTES, 1);
+        }
         EACH_OF (i, step, WORD_DEPTH) {
             vf w[STRIPS_AT_ONCE];
             EACH_OF (s, width, STRIPS_AT_ONCE)
-                w[s] = weight_at(c, values + t->at[s], i, m, &of[s]);
+                w[s] = weight_at(c, values[s], i, m, &of[s]);
             EACH_OF (r, rows, ROWS_AT_ONCE)
                 EACH_OF (s, width, STRIPS_AT_ONCE)
                     sums[r][s] = vf_fma(vf_set(a[r * t->a.row + i]), w[s], sums[r][s]);
         }
+        EACH_OF (s, width, STRIPS_AT_ONCE)
+            values[s] += sizeof(vf);
     }
 }
 
@@ -186,6 +188,47 @@ SIMD_INLINE void add_scaled(ops_dtype scale_type, int rows, int count, const til
     }
 }
 
+/* A group's parameters are less than a line, so strips take turns to fetch those of several. */
+SIMD_INLINE void prefetch_parameters(ops_dtype dtype, const char *rows, int64_t group) {
+    const int row_bytes = LANES * (int)float_bytes(dtype);
+    prefetch_floats((const void *)rows, (group + GROUPS_AHEAD) * row_bytes,
+                    STRIPS_AT_ONCE * row_bytes / (int)sizeof(float));
+}
+
+/* One row times whole groups of 4 bits in a full tile, from that of `p` on. This is a language
+ * model's decoding, where short groups leave no time for the bookkeeping of pieces. */
+SIMD_INLINE void add_groups_as(ops_dtype scale_type, bool has_zeros, const tile *given, piece p,
+                               int64_t groups) {
+    const coding c = {4};
+    const strips b = *given->b;
+    tile t = *given;
+    t.b = &b;
+    const vf bias = vf_set((float)bias_of(b.value_type));
+    const masks m = masks_of(c.bits);
+    parameters of[STRIPS_AT_ONCE];
+    UNROLLED_FOR (s, STRIPS_AT_ONCE)
+        set_zero(c, &of[s], vf_zero(), bias);
+    for (const int64_t end = p.group + groups; p.group < end; p.group++, p.first += p.count) {
+        vf sums[1][STRIPS_AT_ONCE] = {0};
+        const int64_t turn = given->at[p.group & (STRIPS_AT_ONCE - 1)];
+        prefetch_parameters(scale_type, b.scales + turn, p.group);
+        if (has_zeros) {
+            prefetch_parameters(OPS_BF16, b.zeros + turn, p.group);
+            UNROLLED_FOR (s, STRIPS_AT_ONCE)
+                set_zero(c, &of[s], row_of(OPS_BF16, b.zeros + t.at[s], p.group, 0), bias);
+        }
+        add_steps(c, 1, &t, p, &m, of, sums);
+        add_scaled(scale_type, 1, STRIPS_AT_ONCE, &t, b.scales, p.group, sums);
+    }
+}
+
+static __attribute__((noinline)) void add_groups(const tile *t, piece p, int64_t groups) {
+    if (t->b->zero_type)
+        WITH_FLOAT_TYPE(t->b->scale_type, add_groups_as, true, t, p, groups);
+    else
+        WITH_FLOAT_TYPE(t->b->scale_type, add_groups_as, false, t, p, groups);
+}
+
 SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range depth) {
     const tile t = *given;
     const strips b = *t.b;
@@ -193,8 +236,6 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
     const coding with_floats = {c.bits, c.float_type, true};
     const vf bias = vf_set((float)bias_of(b.value_type));
     const masks m = masks_of(c.bits);
-    const int64_t scale_row = bytes_of(b.scale_type, LANES),
-                  zero_row = bytes_of(b.zero_type, LANES);
     parameters of[STRIPS_AT_ONCE];
     EACH_OF (s, width, STRIPS_AT_ONCE)
         set_zero(c, &of[s], vf_zero(), bias);
@@ -204,13 +245,18 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
             add_part_of_step(given, rows, p);
             continue;
         }
-        vf sums[ROWS_AT_ONCE][STRIPS_AT_ONCE] = {0};
-        EACH_OF (s, c.bits < 16 ? width : 0, STRIPS_AT_ONCE) {
-            prefetch_floats((const void *)b.scales, t.at[s] + (p.group + GROUPS_AHEAD) * scale_row,
-                            1);
-            prefetch_floats((const void *)b.zeros, t.at[s] + (p.group + GROUPS_AHEAD) * zero_row,
-                            1);
+        if (c.bits == 4 && rows == 1 && p.count == b.group_size && t.strips == width &&
+            b.scale_type && b.zero_type != OPS_F32) {
+            const int64_t more = (p.end - p.group_end) / p.count;
+            add_groups(given, p, more + 1);
+            p.group += more, p.first += more * p.count, p.group_end += more * p.count;
+            continue;
         }
+        vf sums[ROWS_AT_ONCE][STRIPS_AT_ONCE] = {0};
+        if (b.scale_type)
+            prefetch_parameters(b.scale_type, b.scales + given->at[p.group & (width - 1)], p.group);
+        if (b.zero_type)
+            prefetch_parameters(b.zero_type, b.zeros + given->at[p.group & (width - 1)], p.group);
         if (b.zero_type == OPS_F32) {
             EACH_OF (s, width, STRIPS_AT_ONCE)
                 of[s].zero = row_of(OPS_F32, b.zeros + t.at[s], p.group, 0);
@@ -220,11 +266,7 @@ SIMD_INLINE void multiply_tile(coding c, int rows, const tile *given, range dept
                 set_zero(c, &of[s], row_of(OPS_BF16, b.zeros + t.at[s], p.group, 0), bias);
             add_steps(c, rows, &t, p, &m, of, sums);
         }
-        if (rows == 1 && t.strips == width && b.scale_type)
-            WITH_FLOAT_TYPE(b.scale_type, add_scaled, rows, width, &t, b.scales, p.group, sums);
-        else
-            add_scaled(b.scale_type, rows, (int)min64(width, t.strips), &t, b.scales, p.group,
-                       sums);
+        add_scaled(b.scale_type, rows, (int)min64(width, t.strips), &t, b.scales, p.group, sums);
     }
 }
 

@@ -69,6 +69,15 @@ TEST(every_mix_of_types_is_right) {
                            any_float(), zero);
 }
 
+TEST(one_row_takes_runs_of_whole_groups) {
+    static const char *const scales[] = {"f32", "f16", "bf16"};
+    for (int i = 0; i < 4 * LENGTH(scales); i++)
+        check_case("gemm m=1 n=%d k=%d tb=1 packed=%d weights=%s group_size=%d b_zero_point=%d "
+                   "group_scale.dtype=%s",
+                   random_between(64, 140), random_between(300, 1200), i / 2 % 2,
+                   i % 2 ? "u4" : "s4", 8 * random_between(1, 9), i % 2, scales[i / 4]);
+}
+
 TEST(rows_and_columns_end_anywhere) {
     static const int rows[] = {1, 2, 3, 4, 5, 8, 9, 16, 17, 50};
     static const int cols[] = {1, 7, 16, 33, 64, 65, 129, 200};
