@@ -122,6 +122,8 @@ static bool describe_epilogue(const peer *p, gemm_step *g, const ops_gemm_args *
     if (bias && (bias->rank != 1 || bias->shape[0] != y->shape[y->rank - 1] ||
                  bias->strides[0] != 1 || bias->dtype != y->dtype))
         return complain(p, "cuBLASLt needs a contiguous bias of y's type, one for each column");
+    if (bias && args->a->dtype == OPS_F8_E4M3 && ops_dtype_bits(y->dtype) != 16)
+        return complain(p, "with FP8, cuBLASLt needs a bias of 16 bits");
     uint32_t epilogue;
     switch (args->act) {
     case OPS_ACT_NONE: epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT; break;
