@@ -92,28 +92,37 @@ static void store_element(const ops_tensor *t, int64_t position, const void *ele
         memcpy(address_at(t, position), element, ops_dtype_size(t->dtype));
 }
 
-/* Repeats a list such as "1,nan,0*64" over a tensor. */
-static bool repeat_list(const ops_operand *operand, const char *list) {
-    const ops_tensor *t = operand->tensor;
-    int64_t count = ops_tensor_elements(t), position = 0;
-    for (const char *at = list; at != list || position < count || !count;) {
-        double element = 0;
+typedef struct value_run {
+    double element; /* room for one of any type */
+    int64_t times;
+} value_run;
+
+/* Reads a list such as "1,nan,0*64". */
+static bool read_runs(const ops_operand *operand, const char *list, value_run *runs, int *count) {
+    for (const char *at = list;; at++) {
+        value_run *run = &runs[(*count)++];
         char *end = NULL;
-        bool fine = read_value(&at, t->dtype, &element);
-        int64_t times = fine && *at == '*' ? strtoll(at + 1, &end, 10) : 1;
+        bool fine = read_value(&at, operand->tensor->dtype, &run->element);
+        run->times = fine && *at == '*' ? strtoll(at + 1, &end, 10) : 1;
         at = end ? end : at;
-        if (!fine || times < 1 || (*at && *at != ','))
+        if (!fine || run->times < 1 || (*at && *at != ','))
             return FAILED("the values of %s (%s) must be numbers joined by commas, as in "
                           "1,nan,0*64",
                           operand->name, list);
-        for (; times > 0 && position < count; times--)
-            store_element(t, position++, &element);
-        if (!*at && !count)
-            break;
-        at = *at ? at + 1 : list;
-        if (at != list && !*at)
-            return FAILED("the values of %s (%s) end in a comma", operand->name, list);
+        if (!*at)
+            return true;
     }
+}
+
+static bool repeat_list(const ops_operand *operand, const char *list) {
+    value_run runs[VALUES_SIZE / 2] = {0};
+    int run_count = 0;
+    if (!read_runs(operand, list, runs, &run_count))
+        return false;
+    int64_t count = ops_tensor_elements(operand->tensor), position = 0;
+    for (int i = 0; position < count; i = (i + 1) % run_count)
+        for (int64_t left = runs[i].times; left > 0 && position < count; left--)
+            store_element(operand->tensor, position++, &runs[i].element);
     return true;
 }
 

@@ -32,8 +32,8 @@ static const struct {
     {"an empty sum owes its output", "gemm m=" WIDE " n=@ k=0 beta=2" TYPES, "y=5", EXACT},
     {"an empty sum owes its output", "conv dir=bwd_weights n=0 c=" WIDE " k=@ in=4x4 kernel=3 bias=1 accumulate={0|1}"
      TWO_TYPES, "dw=5 dbias=7", EXACT},
-    {"16-bit sums are made in f32", "conv dir=bwd_weights c=" WIDE " k=2 in=64x64 kernel=1 bias=1 dtype={f16|bf16}",
-     "dy=1 x=1", EXACT},
+    {"16-bit sums are made in f32", "conv dir=bwd_weights {c=" WIDE " k=2 kernel=1|c=3 k=8 kernel=3} in=64x64 bias=1"
+     " dtype={f16|bf16}", "dy=1 x=1", EXACT},
     {"16-bit sums are made in f32", "pool mode=avg c=" WIDE " in=64x64 kernel=64 dtype=f16", "x=16", EXACT},
     {"16-bit sums are made in f32", "gemm m=5 n=" WIDE " k={512 dtype=bf16|4096 dtype=f16}", "a=1 b=1", EXACT},
     {"16-bit sums are made in f32", "conv {c=512 k=16 in=3x3 kernel=3|c=16 k=16 groups={1|4|16} in=17x17 kernel=17}"
@@ -42,7 +42,7 @@ static const struct {
      "x=16,17", BOUNDED},
     {"16-bit sums are made in f32", "reduce fn=sum shape=" WIDE "x4096 dtype={f16|bf16}", "x=1", EXACT},
     {"attention's scores are f32", "attention heads=1 seq=" WIDE " dim=64 dtype=f16", "q=200 k=200", BOUNDED},
-    {"long f32 sums are blocked", "reduce fn={sum|mean} shape=2x1000000", "x=0.1", BOUNDED},
+    {"long f32 sums are blocked", "reduce fn={sum|mean} shape=1x1000000", "x=0.1", BOUNDED},
     {"int8 is exact", "gemm m=" WIDE " n=@ k=2 dtype=u8 output=s32", "a=200 b=100", EXACT},
     {"int8 is exact", "gemm m=" WIDE " n=@ k=2 dtype=s8 output=s32", "a=-128 b=-128", EXACT},
     {"int8 is exact", LAYERS " dtype=u8 output=s32", "x=200 w=100", EXACT},
@@ -55,12 +55,15 @@ static const struct {
      " y_zero_point=1", "x=1 w=1,0*8 scale=0.5,1.5,2.5,-2.5,-200,3e9 y_zero_point=1", EXACT},
     {"round to even, add the zero point, clamp", "gemm m=" WIDE " n=6 k=1 dtype=s8 scale=1 output=s8 y_zero_point=1",
      "a=1 b=1 scale=0.5,1.5,2.5,-2.5,-200,3e9 y_zero_point=1", EXACT},
+    {"round to even, then clamp", "quantize shape=" WIDE "x6 per=row dynamic=1", "x=0.5,1.5,2.5,-2.5,127,-127", BOUNDED},
     {"round to even, then clamp", "copy shape=" WIDE "x6 y.dtype={s8|u8}", "x=0.5,1.5,2.5,-2.5,-200,3e9", EXACT},
     {"narrowing keeps NaN", "copy shape=" WIDE "x3 y.dtype={bf16|f16}", "x=#3f808000,#3f818000,#7f800001", EXACT},
     {"narrowing keeps NaN", "gemm m=3 n=" WIDE " k=1 y.dtype={bf16|f16}", "a=#3f808000,#3f818000,#7f800001 b=1", EXACT},
     {"strict math has no Winograd", "conv c=1 k=" WIDE " in=1x4 kernel=1x3 math=strict", "x=1,1e8,1,1 w=1,0,0", EXACT},
     {"strict math has no Winograd", "conv c=32 k=32 in=12x12 kernel=3 math=strict", "x=1,1e8,1,1 w=1,0*287", EXACT},
     {"a NaN never vanishes in Winograd", "conv c=32 k=32 in=12x12 kernel=3 pad=1 act=relu" TWO_TYPES, "x=1*77,nan,1*9999", BOUNDED},
+    {"a NaN never vanishes in Winograd", "conv dir={bwd_data|bwd_weights} n=2 c=32 k=32 in=12x12 kernel=3 pad=1",
+     "dy=1*77,nan,1*9999", BOUNDED},
     {"reproducible in any batch", "gemm m=257 n=" WIDE " k=4 reproducible=1", "a=16777216,1,1,-16777216 b=1", BOUNDED},
 
     {"activations keep NaN", "act fn={relu|clamp|leaky_relu} shape=" WIDE "x5" TYPES, "x=nan,-1,2,-inf,inf", BOUNDED},

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH = 3, CALLERS = 3, MAX_EXAMPLES = 256 };
+enum { BATCH = 3, CALLERS = 3, MAX_EXAMPLES = 256, MAX_SOLVERS = 128 };
 
 static bool is_right_with_each_solver(workload *w) {
     return with_each_solver(w->live.call, runs_right, w);
@@ -57,6 +57,38 @@ TEST(threads_may_make_their_first_calls_at_the_same_moment) {
         ops_case_destroy(models[--model_count]);
     for (int i = 0; i < CALLERS; i++)
         MUST(!complaints[i] || FAILED("%s", (char *)complaints[i]));
+}
+
+static struct {
+    char name[OPS_SOLVER_NAME_SIZE], refusal[OPS_MESSAGE_SIZE];
+    bool is_reached;
+} solvers[MAX_SOLVERS];
+
+static void note_solver(void *state, const ops_choice *choice, const char *refusal) {
+    (void)state;
+    int i = 0;
+    while (*solvers[i].name && strcmp(solvers[i].name, choice->solver) != 0)
+        assert_true(++i < MAX_SOLVERS);
+    memcpy(solvers[i].name, choice->solver, sizeof choice->solver);
+    snprintf(solvers[i].refusal, sizeof solvers[i].refusal, "%s", refusal ? refusal : "");
+    solvers[i].is_reached |= !refusal;
+}
+
+static bool list_solvers(const example *e) {
+    ops_case *model = example_case(e, BATCH);
+    ops_status status = ops_list_solvers(context, ops_case_args(model),
+                                         ops_case_wants_packing(model), note_solver, NULL);
+    ops_case_destroy(model);
+    return succeeded(context, status);
+}
+
+TEST(the_examples_reach_every_solver) {
+    check_examples(list_solvers);
+    int missed = 0;
+    for (int i = 0; *solvers[i].name; i++)
+        if (!solvers[i].is_reached && !strstr(solvers[i].refusal, "Hopper"))
+            missed++, print_error("%s takes no example: %s\n", solvers[i].name, solvers[i].refusal);
+    assert_int_equal(missed, 0);
 }
 
 static bool serves_an_empty_batch(const example *e) {
