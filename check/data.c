@@ -6,15 +6,6 @@
 
 enum { SHORT_BITS = 8, SHORT_BINADES = 7, SPECIALS_PER_TENSOR = 3 };
 
-int64_t offset_at(const ops_tensor *t, int64_t position) {
-    int64_t offset = 0;
-    for (int axis = t->rank - 1; axis >= 0; axis--) {
-        offset += position % t->shape[axis] * t->strides[axis];
-        position /= t->shape[axis];
-    }
-    return offset;
-}
-
 const ops_operand *find_named(const ops_case *c, const char *name) {
     EACH_OPERAND (i, operand, c)
         if (!strcmp(operand->name, name))

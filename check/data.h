@@ -1,23 +1,9 @@
-/* The data sets, and access to tensors in the order of their logical axes. */
+/* The data sets. */
 #ifndef OPS_CHECK_DATA_H
 #define OPS_CHECK_DATA_H
 
 #include "check/job.h"
-
-/* The offset of the element at a row-major position. */
-int64_t offset_at(const ops_tensor *t, int64_t position);
-
-static inline char *address_at(const ops_tensor *t, int64_t position) {
-    return element_address(t, offset_at(t, position));
-}
-
-static inline double element_at(const ops_tensor *t, int64_t position) {
-    return ops_element_get(t->dtype, t->data, offset_at(t, position));
-}
-
-static inline void set_element_at(const ops_tensor *t, int64_t position, double value) {
-    ops_element_set(t->dtype, t->data, offset_at(t, position), value);
-}
+#include "harness/elements.h"
 
 static inline ops_kind kind_of(const ops_case *c) {
     return ((const ops_args *)ops_case_args(c))->kind;

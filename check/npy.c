@@ -5,7 +5,8 @@
  * The length is little-endian, of two bytes in version 1 and of four in versions 2 and 3. */
 #include "check/npy.h"
 
-#include "check/data.h"
+#include "check/job.h"
+#include "harness/elements.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -4,7 +4,6 @@
 #include "check/examine.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -24,36 +23,16 @@ bool fits_in_memory(const ops_case *model) {
                   instance_bytes(model) / 1e9, COPIES, memory / 1e9);
 }
 
-/* Whether the bytes between an output's elements are as they were. */
-static bool gaps_are_intact(const ops_tensor *t, const block *now, const block *was) {
-    size_t size = ops_dtype_size(t->dtype);
-    if ((size_t)ops_tensor_elements(t) * size == now->bytes)
-        return true;
-    char *expected = memcpy(must_allocate(now->bytes, 1), was->start, now->bytes);
-    for (int64_t i = 0; i < ops_tensor_elements(t); i++)
-        memcpy(expected + (address_at(t, i) - now->start), address_at(t, i), size);
-    bool intact = !memcmp(expected, now->start, now->bytes);
-    free(expected);
-    return intact;
-}
-
-static bool only_outputs_changed(const workload *w, const instance *after) {
-    EACH_OPERAND (i, operand, after->call) {
-        const block *now = &after->blocks[i], *was = &w->before.blocks[i];
+static bool bands_are_intact(const instance *live) {
+    EACH_OPERAND (i, operand, live->call) {
         bool strayed;
         ptrdiff_t at;
-        if (!block_find_stray_write(&w->live.blocks[i], &strayed, &at))
+        if (!block_find_stray_write(&live->blocks[i], &strayed, &at))
             return false;
         if (strayed)
             return FAILED("memory %s %s was written, from byte %td outside it",
                           at < 0 ? "before the start of" : "past the end of", operand->name,
-                          at < 0 ? -at : at - (ptrdiff_t)now->bytes + 1);
-        if (!now->bytes)
-            continue;
-        if (operand->role == OPS_ROLE_INPUT && memcmp(now->start, was->start, now->bytes) != 0)
-            return FAILED("the input %s was changed", operand->name);
-        if (operand->role != OPS_ROLE_INPUT && !gaps_are_intact(operand->tensor, now, was))
-            return FAILED("memory between the elements of %s was written", operand->name);
+                          at < 0 ? -at : at - (ptrdiff_t)live->blocks[i].bytes + 1);
     }
     return true;
 }
@@ -68,7 +47,8 @@ static const instance *run_loaded(const trial *t, workload *w) {
     outcome why = OUTCOME_ERROR;
     const instance *after = NULL;
     if (workload_load(w) && subject_run(t->subject, w, t->result, &why) &&
-        (after = workload_fetch(w, false)) && only_outputs_changed(w, after))
+        (after = workload_fetch(w, false)) && bands_are_intact(&w->live) &&
+        only_outputs_changed(&w->before, after))
         return after;
     find(t, why);
     return NULL;

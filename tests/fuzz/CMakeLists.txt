@@ -2,7 +2,7 @@
 set(top ${PROJECT_SOURCE_DIR})
 file(GLOB foreign_sources CONFIGURE_DEPENDS ${top}/bench/from_*.c)
 list(APPEND foreign_sources ${top}/bench/foreign.c ${top}/bench/descriptor.c)
-set(npy_sources ${top}/check/npy.c ${top}/check/data.c ${top}/check/job.c)
+set(npy_sources ${top}/check/npy.c ${top}/check/job.c)
 
 # The kernels stay as they are, since they run beside guard pages. Clang would object to adding 0 to
 # an empty tensor's null pointer.
