@@ -30,15 +30,12 @@ typedef struct tile_run {
 static tile_run run_at(const worker *w, int64_t tile) {
     const conv_problem *p = w->problem;
     const winograd_geometry *g = &w->g;
-    int64_t shape[] = {p->batch, g->along[DEPTH], g->along[HEIGHT], g->along[WIDTH]}, at[1 + AXES];
-    unravel(w->tiles.first + tile, 1 + AXES, shape, at);
-    int64_t in_row = g->per_phase[WIDTH] - at[1 + WIDTH] % g->per_phase[WIDTH];
-    tile_run r = {min64(min64(in_row, w->tiles.count - tile), TILES_AT_ONCE),
-                  {{at[0], 1, 1}, {{at[1 + DEPTH], 1, 1}}}};
+    tile_row row =
+        first_tile_row(&g->grid, p->axis, (range){w->tiles.first + tile, w->tiles.count - tile});
+    tile_run r = {row.count, {{row.image, 1, 1}, {{row.first[DEPTH], 1, 1}}}};
     for (int axis = HEIGHT; axis <= WIDTH; axis++) {
-        int64_t size = (axis == HEIGHT ? g->tiling.height : g->tiling.width)->outputs;
-        int64_t step = p->axis[axis].dilation, index = at[1 + axis];
-        int64_t first = index / g->per_phase[axis] + index % g->per_phase[axis] * size * step;
+        int64_t size = (axis == HEIGHT ? g->grid.tiling.height : g->grid.tiling.width)->outputs;
+        int64_t step = p->axis[axis].dilation, first = row.first[axis];
         int64_t within = ceil_div(p->axis[axis].out - first, step);
         r.outputs.axis[axis] =
             (progression){first, step, clamp64(within, 0, axis == WIDTH ? size * r.count : size)};
@@ -48,10 +45,10 @@ static tile_run run_at(const worker *w, int64_t tile) {
 
 static window window_for(const worker *w, const tile_run *r, int64_t depth_tap) {
     const conv_problem *p = w->problem;
-    const scheme *width = w->g.tiling.width;
+    const scheme *width = w->g.grid.tiling.width;
     window win = {
         r->outputs.images.first, {{0}}, {w->group * p->channels, p->channels}, 1, p->channels};
-    const int64_t counts[] = {1, w->g.tiling.height->points,
+    const int64_t counts[] = {1, w->g.grid.tiling.height->points,
                               (r->count - 1) * width->outputs * width->stride + width->points};
     for (int axis = 0; axis < AXES; axis++) {
         conv_axis a = plain_axis(p, axis);
@@ -61,8 +58,6 @@ static window window_for(const worker *w, const tile_run *r, int64_t depth_tap) 
     win.axis[DEPTH].first += depth_tap * p->axis[DEPTH].dilation;
     return win;
 }
-
-enum { MAX_RUN_INPUTS = TILES_AT_ONCE * (MAX_POINTS - 1) + 1 };
 
 /* The offset of each position of a window along one axis, or INT64_MIN for padding. */
 static void locate(const worker *w, const window *win, int axis, int64_t *offsets) {
@@ -79,7 +74,7 @@ static void locate(const worker *w, const window *win, int axis, int64_t *offset
 
 static void transform_inputs(const worker *w, const tile_run *r, int64_t tile, int64_t depth_tap) {
     const conv_problem *p = w->problem;
-    const scheme *height = w->g.tiling.height, *width = w->g.tiling.width;
+    const scheme *height = w->g.grid.tiling.height, *width = w->g.grid.tiling.width;
     window win = window_for(w, r, depth_tap);
     view x = operand_view(w->launch, PRODUCT_X, win.image * p->x.image + win.channels.first, 0, 1);
     if (w->g.staged) {
@@ -106,7 +101,7 @@ static void transform_inputs(const worker *w, const tile_run *r, int64_t tile, i
 }
 
 static const float *weights_at(const worker *w, int point, range filters) {
-    const scheme *height = w->g.tiling.height, *width = w->g.tiling.width;
+    const scheme *height = w->g.grid.tiling.height, *width = w->g.grid.tiling.width;
     int64_t index = height->weight_of[point / width->points] * width->weights +
                     width->weight_of[point % width->points];
     if (w->g.weights)
@@ -143,7 +138,7 @@ static void multiply_points(const worker *w, range filters, int64_t next) {
 
 static void transform_outputs(const worker *w, const tile_run *r, int64_t tile, range filters) {
     const conv_problem *p = w->problem;
-    const scheme *height = w->g.tiling.height, *width = w->g.tiling.width;
+    const scheme *height = w->g.grid.tiling.height, *width = w->g.grid.tiling.width;
     int64_t channel = w->group * p->filters + filters.first;
     int64_t rows = r->outputs.axis[HEIGHT].count, columns = r->outputs.axis[WIDTH].count;
     if (rows == 0 || columns == 0)
@@ -210,7 +205,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
     int64_t parts[] = {p->groups, knob[KNOB_FILTER_PARTS], knob[KNOB_TILE_PARTS]}, at[3];
     unravel(task, 3, parts, at);
     w.group = at[0];
-    w.tiles = split_evenly(w.g.tiles, 1, parts[2], at[2]);
+    w.tiles = split_evenly(w.g.grid.tiles, 1, parts[2], at[2]);
     range filters = split_evenly(p->filters, w.g.panel_width, parts[1], at[1]);
     divide_slot(&w, slot);
 

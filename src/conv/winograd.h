@@ -3,7 +3,7 @@
 #define OPS_CONV_WINOGRAD_H
 
 #include "conv/cpu.h"
-#include "conv/winograd_schemes.h"
+#include "conv/winograd_grid.h"
 
 /* A vector for each point of a tile, row by row, `stride` apart. */
 typedef struct point_list {
@@ -22,10 +22,6 @@ typedef struct winograd_kernels {
     void (*weights[TILINGS])(point_list taps, point_list to, int64_t count);
 } winograd_kernels;
 SIMD_DECLARE(winograd_kernels, winograd_kernels);
-
-static inline bool scheme_fits(const scheme *s, const conv_axis *a) {
-    return a->taps == s->taps && a->stride == s->stride && (a->stride == 1 || a->dilation == 1);
-}
 
 /* Transformed weights: [group][weight point][panel][depth tap][channel][filter of the panel]. */
 extern const weight_layout winograd_weights;
@@ -46,15 +42,10 @@ enum {
     KNOB_OWN_WEIGHTS, /* 1: each task transforms plain weights for itself, a chunk at a time */
 };
 
-/* Neighbours along a row that are staged, or go through the general epilogue, together. */
-enum { TILES_AT_ONCE = 8 };
-
 /* The sizes that follow from a problem and a configuration. */
 typedef struct winograd_geometry {
-    tiling tiling;
+    tile_grid grid;
     int points;
-    /* A dilated axis is so many interleaved dense ones, each of `per_phase` tiles. */
-    int64_t per_phase[AXES], along[AXES], tiles;
     int64_t depth, panel_width;
 
     /* A worker's slot, in elements. */

@@ -11,7 +11,6 @@
 #define OWN_TRANSFORM 0.3
 
 enum {
-    FEWEST_CHANNELS = 8, /* below this, the transforms cost more than the products that they save */
     MAX_SLOT_BYTES = 12 << 20,
     /* A larger block spreads the reading of the weights over more tiles. Beyond this, that pays
      * only where the weights dwarf the block. */
@@ -19,32 +18,18 @@ enum {
     SHARED_CACHE_BYTES = 12 << 20, /* the weights that can be counted on to stay in L3 */
 };
 
-/* An odd number of cache lines, so that the points of a tile fall into different sets. */
-static int64_t spread_out(int64_t elements) {
-    const int64_t line = CACHE_LINE / sizeof(float);
-    return (ceil_div(elements, line) | 1) * line;
-}
-
 winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,
                                        const int64_t *knob) {
-    winograd_geometry g = {.tiling = tilings[knob[KNOB_TILING]]};
-    const scheme *height = g.tiling.height, *width = g.tiling.width;
+    winograd_geometry g = {tile_grid_of(knob[KNOB_TILING], p->batch, p->axis)};
+    const scheme *height = g.grid.tiling.height, *width = g.grid.tiling.width;
     g.points = height->points * width->points;
-    g.along[DEPTH] = p->axis[DEPTH].out;
-    for (int axis = HEIGHT; axis <= WIDTH; axis++) {
-        const conv_axis *a = &p->axis[axis];
-        g.per_phase[axis] =
-            ceil_div(a->out, a->dilation * (axis == HEIGHT ? height : width)->outputs);
-        g.along[axis] = g.per_phase[axis] * min64(a->dilation, a->out);
-    }
-    g.tiles = p->batch * g.along[DEPTH] * g.along[HEIGHT] * g.along[WIDTH];
     g.depth = p->axis[DEPTH].taps * p->channels;
     g.panel_width = knob[KNOB_PANEL_VECTORS] * m->lanes;
 
-    g.block_tiles = ceil_div(g.tiles, knob[KNOB_TILE_PARTS]);
+    g.block_tiles = ceil_div(g.grid.tiles, knob[KNOB_TILE_PARTS]);
     g.input_row = g.depth - p->channels + round_up(p->channels, m->lanes);
-    g.input_stride = spread_out(g.block_tiles * g.input_row);
-    g.product_stride = spread_out(g.block_tiles * knob[KNOB_CHUNK]);
+    g.input_stride = odd_lines(g.block_tiles * g.input_row);
+    g.product_stride = odd_lines(g.block_tiles * knob[KNOB_CHUNK]);
     if (p->x.channel != 1)
         g.staged = TILES_AT_ONCE * g.points * p->channels;
     if (!is_bias_and_clamp(p))
@@ -54,26 +39,19 @@ winograd_geometry winograd_geometry_of(const machine *m, const conv_problem *p,
     return g;
 }
 
-static bool tiling_fits(int index, const conv_problem *p) {
-    return scheme_fits(tilings[index].height, &p->axis[HEIGHT]) &&
-           scheme_fits(tilings[index].width, &p->axis[WIDTH]);
-}
-
 const char *winograd_refuse(const request *r) {
     const conv_problem *p = r->problem;
-    if (r->math == OPS_MATH_STRICT || r->reproducible)
-        return "strict and reproducible math rule it out";
+    const char *refusal = refuse_tilings(r, p->axis);
+    if (refusal)
+        return refusal;
     if (p->empty_sum)
         return "the sum is empty";
     for (int axis = 0; axis < AXES; axis++)
         if (p->transposed && p->axis[axis].stride > 1)
             return "it takes a transposed convolution only with a stride of 1";
-    if (p->channels < FEWEST_CHANNELS || p->filters < FEWEST_CHANNELS)
+    if (p->channels < FEWEST_WINOGRAD_CHANNELS || p->filters < FEWEST_WINOGRAD_CHANNELS)
         return "a group has too few channels to pay for the transforms";
-    for (int i = 0; i < TILINGS; i++)
-        if (tiling_fits(i, p))
-            return NULL;
-    return "it takes 3x3 filters with a stride of 1 or 2, and 1x3 and 5x5 ones with a stride of 1";
+    return NULL;
 }
 
 /* The cycles to move so many bytes through a buffer of which L2 keeps only a part. */
@@ -90,13 +68,13 @@ typedef struct task_size {
 
 static task_size size_of_task(const conv_problem *p, const winograd_geometry *g,
                               const int64_t *knob) {
-    task_size t = {.tiles = (double)g->tiles / (double)knob[KNOB_TILE_PARTS]};
+    task_size t = {.tiles = (double)g->grid.tiles / (double)knob[KNOB_TILE_PARTS]};
     t.filters = (double)split_evenly(p->filters, g->panel_width, knob[KNOB_FILTER_PARTS], 0).count;
     t.chunk = fmin((double)knob[KNOB_CHUNK], t.filters), t.chunks = t.filters / t.chunk;
     t.inputs = t.tiles * g->points * (double)g->input_row;
     t.products = t.tiles * g->points * t.filters;
     double filter_bytes =
-        4.0 * (double)g->depth * g->tiling.height->weights * g->tiling.width->weights;
+        4.0 * (double)g->depth * g->grid.tiling.height->weights * g->grid.tiling.width->weights;
     t.weight_bytes = filter_bytes * t.filters;
     t.all_weight_bytes = filter_bytes * (double)(p->groups * p->filters);
     t.chunk_bytes = 4 * (double)g->depth * t.chunk;
@@ -105,8 +83,8 @@ static task_size size_of_task(const conv_problem *p, const winograd_geometry *g,
 
 static double transform_cycles(const machine *m, const conv_problem *p, const winograd_geometry *g,
                                const task_size *t) {
-    const scheme *width = g->tiling.width;
-    double points = g->points, outputs = g->tiling.height->outputs * width->outputs;
+    const scheme *width = g->grid.tiling.width;
+    double points = g->points, outputs = g->grid.tiling.height->outputs * width->outputs;
     double cycles = (t->inputs * (points > 16 ? 3.6 : 2.6) + t->products * 2.6) / m->lanes +
                     t->tiles * ((double)p->axis[DEPTH].taps * (2 * points + 60) +
                                 ceil(t->chunks) * (3 * outputs + 80));
@@ -190,10 +168,10 @@ static void offer_partitions(const request *r, offers *to, config c) {
     c.knob[KNOB_TILE_PARTS] = 1;
     winograd_geometry g = winograd_geometry_of(r->machine, p, c.knob);
     for (int i = 0; i < COUNT_OF(block_sizes); i++) {
-        int64_t parts = ceil_div(g.tiles, block_sizes[i]);
+        int64_t parts = ceil_div(g.grid.tiles, block_sizes[i]);
         /* A multiple of the threads, or as near as can be to a divisor. */
         parts = min64(parts > threads ? round_up(parts, threads) : threads / (threads / parts),
-                      g.tiles);
+                      g.grid.tiles);
         if (parts == previous || (block_sizes[i] > AMPLE_TILES && block_sizes[i] * 4 > p->filters))
             continue;
         c.knob[KNOB_TILE_PARTS] = previous = parts;
@@ -210,7 +188,7 @@ void winograd_propose(const request *r, offers *to) {
     const conv_problem *p = r->problem;
     widths choices = panel_widths(r->machine, p->filters);
     for (int index = 0; index < TILINGS; index++)
-        for (int i = 0; i < choices.count && tiling_fits(index, p); i++) {
+        for (int i = 0; i < choices.count && tiling_fits(index, p->axis); i++) {
             config c = {.knob = {[KNOB_TILING] = index, [KNOB_PANEL_VECTORS] = choices.vectors[i]},
                         .format = {&winograd_weights, winograd_variant(index, choices.vectors[i])},
                         .numerics.winograd = 1};

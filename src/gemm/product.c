@@ -11,15 +11,12 @@ static int64_t panel_width(const machine *m, const int64_t *knob) {
     return knob[KNOB_VECTORS] * m->lanes;
 }
 
-/* Rows that are an odd number of cache lines apart use all the sets of a cache. Short ones
- * do so anyway, and without gaps they are copied as one. */
+/* Short rows use all the sets of a cache anyway, and without gaps they are copied as one. */
 static int64_t copied_a_row(const int64_t *knob) {
-    const int64_t line = CACHE_LINE / sizeof(float);
+    const int64_t shortest_spread = 256;
     if (knob[KNOB_A_SOURCE] == A_RESIDENT)
         return CHUNK_STRIDE;
-    if (knob[KNOB_DEPTH] < 16 * line)
-        return knob[KNOB_DEPTH];
-    return (ceil_div(knob[KNOB_DEPTH], line) | 1) * line;
+    return knob[KNOB_DEPTH] < shortest_spread ? knob[KNOB_DEPTH] : odd_lines(knob[KNOB_DEPTH]);
 }
 
 static int64_t copied_a_bytes(const int64_t *knob, int64_t rows) {

@@ -7,6 +7,13 @@
 
 #include "gemm/tile.h"
 
+/* At least so many floats, in an odd number of cache lines: what lies this far apart falls into
+ * different sets of a cache. */
+static inline int64_t odd_lines(int64_t elements) {
+    const int64_t line = CACHE_LINE / sizeof(float);
+    return (ceil_div(elements, line) | 1) * line;
+}
+
 /* The knobs of every solver that is made of products. */
 enum {
     KNOB_ROW_PARTS,

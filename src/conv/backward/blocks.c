@@ -11,12 +11,6 @@ enum {
     TASK_CYCLES = 1000
 };
 
-/* An odd number of cache lines, so that what lies this far apart falls into different sets. */
-static int64_t odd_lines(int64_t elements) {
-    const int64_t line = CACHE_LINE / sizeof(float);
-    return (ceil_div(elements, line) | 1) * line;
-}
-
 static block_space carve_space(const machine *m, const weights_problem *p, const block_shape *shape,
                                const int64_t *knob, carver *c) {
     int64_t width = knob[SUM_KNOB_VECTORS] * m->lanes, depth = knob[SUM_KNOB_DEPTH];

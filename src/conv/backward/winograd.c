@@ -6,23 +6,8 @@
 #include "conv/backward/blocks.h"
 #include "conv/backward/transforms.h"
 
-enum { FEWEST_CHANNELS = 8, MOST_LINE_PIXELS = TILES_AT_ONCE * (MAX_POINTS - 1) + 1 };
-
-/* A dilated axis is so many interleaved dense ones, each of `per_phase` tiles. */
-typedef struct tile_grid {
-    const scheme *scheme[AXES];
-    int64_t per_phase[AXES], along[AXES];
-} tile_grid;
-
 static tile_grid grid_of(const weights_problem *p, int64_t tiling_index) {
-    tile_grid g = {{&one_tap, tilings[tiling_index].height, tilings[tiling_index].width}};
-    g.along[DEPTH] = p->plain.axis[DEPTH].out;
-    for (int axis = HEIGHT; axis <= WIDTH; axis++) {
-        const conv_axis *a = &p->windowed.axis[axis];
-        g.per_phase[axis] = ceil_div(a->out, a->dilation * g.scheme[axis]->outputs);
-        g.along[axis] = g.per_phase[axis] * min64(a->dilation, a->out);
-    }
-    return g;
+    return tile_grid_of(tiling_index, p->batch, p->windowed.axis);
 }
 
 typedef struct worker {
@@ -35,7 +20,7 @@ typedef struct worker {
 
 static void carve_slot(worker *w, carver *c, const weights_problem *p, const block_space *s) {
     bool copies = !reads_in_place(p, &p->plain) || !reads_in_place(p, &p->windowed);
-    int64_t pixels = TILES_AT_ONCE * w->grid.scheme[HEIGHT]->points * w->grid.scheme[WIDTH]->points;
+    int64_t pixels = TILES_AT_ONCE * w->grid.tiling.height->points * w->grid.tiling.width->points;
     w->zeros = CARVE(c, float, max64(s->rows, s->cols));
     w->room = CARVE(c, float, copies *pixels *max64(s->rows, s->cols));
 }
@@ -50,11 +35,11 @@ static int64_t slot_bytes(const machine *m, const weights_problem *p, const bloc
 
 static block_shape shape_of(const machine *m, const weights_problem *p, const tile_grid *g) {
     const double streamed = 0.2;
-    const scheme *height = g->scheme[HEIGHT], *width = g->scheme[WIDTH];
+    const scheme *height = g->tiling.height, *width = g->tiling.width;
     int points = height->points * width->points, outputs = height->outputs * width->outputs;
     int weights = height->weights * width->weights;
     return (block_shape){.cols = p->windowed.channels,
-                         .steps = p->batch * g->along[DEPTH] * g->along[HEIGHT] * g->along[WIDTH],
+                         .steps = g->tiles,
                          .repeats = p->windowed.axis[DEPTH].taps,
                          .points = points,
                          .sum_points = weights,
@@ -68,27 +53,10 @@ static block_shape shape_of(const machine *m, const weights_problem *p, const ti
                          .slot_bytes = slot_bytes};
 }
 
-/* The first row of outputs of the tiles from one on, as far as they are neighbours along a row. */
-static pixel_line first_outputs(const worker *w, range tiles, int64_t *count) {
-    const weights_problem *p = w->job->problem;
-    const tile_grid *g = &w->grid;
-    int64_t shape[] = {p->batch, g->along[DEPTH], g->along[HEIGHT], g->along[WIDTH]}, at[1 + AXES];
-    unravel(tiles.first, 1 + AXES, shape, at);
-    int64_t in_row = g->per_phase[WIDTH] - at[1 + WIDTH] % g->per_phase[WIDTH], first[AXES];
-    *count = min64(min64(in_row, tiles.count), TILES_AT_ONCE);
-    for (int axis = HEIGHT; axis <= WIDTH; axis++)
-        first[axis] = at[1 + axis] / g->per_phase[axis] + at[1 + axis] % g->per_phase[axis] *
-                                                              g->scheme[axis]->outputs *
-                                                              p->windowed.axis[axis].dilation;
-    return (pixel_line){
-        at[0], {at[1 + DEPTH], first[HEIGHT]}, {first[WIDTH], p->windowed.axis[WIDTH].dilation, 0}};
-}
-
-/* Transforms `count` tiles of one factor, whose first pixel `line` has, into steps from `step` on.
- */
+/* Transforms a tile of one factor for each of `steps`. `line` has the first pixel. */
 static void transform_tiles(const worker *w, const reader *r, pixel_line line, range steps) {
     const machine *m = w->job->launch->machine;
-    const scheme *height = w->grid.scheme[HEIGHT], *width = w->grid.scheme[WIDTH];
+    const scheme *height = w->grid.tiling.height, *width = w->grid.tiling.width;
     const block_space *s = &w->task.space;
     bool plain = r == &w->plain;
     int down = plain ? height->outputs : height->points;
@@ -96,7 +64,7 @@ static void transform_tiles(const worker *w, const reader *r, pixel_line line, r
     int64_t advance = width->outputs * (plain ? 1 : width->stride);
     int64_t index = w->job->knob[SUM_KNOB_TILING];
 
-    const float *rows[MAX_POINTS][MOST_LINE_PIXELS];
+    const float *rows[MAX_POINTS][MAX_RUN_INPUTS];
     line.columns.count = (steps.count - 1) * advance + across;
     for (int i = 0; i < down; i++) {
         read_line(r, &line, w->room + i * line.columns.count * r->channels, rows[i]);
@@ -121,10 +89,15 @@ static void transform_tiles(const worker *w, const reader *r, pixel_line line, r
 }
 
 static void add_stretch(const worker *w, range tiles, bool first) {
-    const scheme *height = w->grid.scheme[HEIGHT], *width = w->grid.scheme[WIDTH];
+    const scheme *height = w->grid.tiling.height, *width = w->grid.tiling.width;
     for (range steps = {0, 0}; (steps.first += steps.count) < tiles.count;) {
-        pixel_line outputs = first_outputs(
-            w, (range){tiles.first + steps.first, tiles.count - steps.first}, &steps.count);
+        const conv_axis *axis = w->windowed.factor->axis;
+        tile_row row = first_tile_row(
+            &w->grid, axis, (range){tiles.first + steps.first, tiles.count - steps.first});
+        pixel_line outputs = {row.image,
+                              {row.first[DEPTH], row.first[HEIGHT]},
+                              {row.first[WIDTH], axis[WIDTH].dilation, 0}};
+        steps.count = row.count;
         transform_tiles(w, &w->plain, outputs, steps);
         pixel_line inputs =
             line_met(w->windowed.factor, &outputs, (int64_t[AXES]){[DEPTH] = w->task.repeat});
@@ -182,28 +155,21 @@ static void run_task(const void *state, int64_t task, void *memory) {
     store_taps(&w);
 }
 
-static bool takes_tiling(const weights_problem *p, int index) {
-    return scheme_fits(tilings[index].height, &p->windowed.axis[HEIGHT]) &&
-           scheme_fits(tilings[index].width, &p->windowed.axis[WIDTH]);
-}
-
 static const char *refuse(const request *r) {
     const weights_problem *p = r->problem;
-    if (r->math == OPS_MATH_STRICT || r->reproducible)
-        return "strict and reproducible math rule it out";
-    if (p->pixels == 0 || min64(p->plain.channels, p->windowed.channels) < FEWEST_CHANNELS)
+    const char *refusal = refuse_tilings(r, p->windowed.axis);
+    if (!refusal && (p->pixels == 0 ||
+                     min64(p->plain.channels, p->windowed.channels) < FEWEST_WINOGRAD_CHANNELS))
         return "there are too few channels or pixels to pay for the transforms";
-    for (int i = 0; i < TILINGS; i++)
-        if (takes_tiling(p, i))
-            return NULL;
-    return "it takes 3x3 filters with a stride of 1 or 2, and 1x3 and 5x5 ones with a stride of 1";
+    return refusal;
 }
 
 static void propose(const request *r, offers *to) {
+    const weights_problem *p = r->problem;
     for (int i = 0; i < TILINGS; i++)
-        if (takes_tiling(r->problem, i)) {
-            tile_grid g = grid_of(r->problem, i);
-            block_shape shape = shape_of(r->machine, r->problem, &g);
+        if (tiling_fits(i, p->windowed.axis)) {
+            tile_grid g = grid_of(p, i);
+            block_shape shape = shape_of(r->machine, p, &g);
             propose_blocks(r, to, &shape,
                            (config){.knob[SUM_KNOB_TILING] = i, .numerics.winograd = 1});
         }
