@@ -10,7 +10,6 @@ enum {
     MOST_ROWS = 2 * SKINNY_ROWS,
     WIDEST_PART = 4096,  /* its sums should stay in cache */
     NARROWEST_PART = 16, /* a cache line */
-    PANEL_VECTORS = 8,   /* that by_panels sums at once, however few are left */
 };
 
 static bool suits(const request *r, bool swap) {
@@ -35,6 +34,13 @@ static int64_t col_unit(const machine *m, const config *c) {
     return max64(c->knob[KNOB_VECTORS], 1) * m->lanes;
 }
 
+/* The lanes of a last pass that have no columns repeat others. And a pass over one panel alone is
+ * a single stream, which leaves the memory idle at times. */
+static double panel_waste(const machine *m, const config *c, int64_t rows, int64_t cols) {
+    int64_t vectors = skinny_streams(rows), idle = round_up(cols, vectors * m->lanes) - cols;
+    return (1 + 0.4 * (double)idle / (double)cols) * (vectors > c->knob[KNOB_VECTORS] ? 1 : 1.15);
+}
+
 static void offer_parts(const request *r, offers *to, config c) {
     const machine *m = r->machine;
     const gemm_problem *p = r->problem;
@@ -47,15 +53,14 @@ static void offer_parts(const request *r, offers *to, config c) {
         parts = min64(wanted > 1 ? round_up(wanted, m->threads) : 1, most);
         int64_t cols = round_up(split_evenly(v.n, col_unit(m, &c), parts, 0).count, m->lanes);
         double arithmetic = (0.3 + (by_rows ? 0.7 : 0.5) * (double)v.m) / m->lanes;
-        if (c.format.layout)
-            arithmetic *= fmax(1, (double)(PANEL_VECTORS * m->lanes) / (double)cols / (double)v.m);
         double memory = far ? 0.04 * bytes * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
+        double each =
+            fmax(arithmetic, memory) * (c.format.layout ? panel_waste(m, &c, v.m, cols) : 1);
         double per_sum = c.format.layout || by_rows ? 1 : 6;
         c.knob[KNOB_COL_PARTS] = parts;
         c.slot_bytes = 2 * slot_part(v.m * cols * 4) + v.m * min64(v.k, SKINNY_DEPTH) * 4;
         schedule(&c, m, parts * p->batches,
-                 300 + (double)cols *
-                           ((double)v.k * fmax(arithmetic, memory) + per_sum * (double)v.m));
+                 300 + (double)cols * (double)v.k * each + per_sum * (double)(cols * v.m));
         offer(to, &c);
     }
 }

@@ -15,6 +15,14 @@ typedef struct skinny_block {
     matrix sums;
 } skinny_block;
 
+enum { MOST_STREAMS = 8, MOST_SKINNY_SUMS = 12 };
+
+/* The columns, or vectors of panels, that the kernels for those sum at once, however few are left.
+ */
+static inline int skinny_streams(int64_t rows) {
+    return rows == 1 ? MOST_STREAMS : MOST_SKINNY_SUMS / (int)rows;
+}
+
 typedef struct skinny_kernels {
     void (*by_rows)(const skinny_block *block);    /* b's rows are contiguous */
     void (*by_columns)(const skinny_block *block); /* b's columns are */

@@ -5,6 +5,7 @@
  *   by_panels    12 / rows vectors, from as many panels as that takes
  */
 #include "gemm/skinny.h"
+#include "simd/accumulate.h"
 #include "simd/narrow.h"
 
 #define EACH_ROW(r)                                                                                \
@@ -26,14 +27,12 @@
         WITH_FLOAT_TYPE(block->b.dtype, name##_of, block);                                         \
     }
 
-enum { STREAMS = 8, PANEL_SUMS = 12 };
-
 SIMD_INLINE void add_b_rows(ops_dtype dtype, int rows, int count, const skinny_block *s, int64_t p,
                             int64_t j, int64_t lanes) {
     vf sums[SKINNY_ROWS];
     EACH_ROW (r)
         sums[r] = vf_zero();
-    UNROLLED_FOR (i, STREAMS)
+    UNROLLED_FOR (i, MOST_STREAMS)
         if (i < count) {
             vf b =
                 vf_load_upto_as(dtype, float_at(dtype, s->b.data, (p + i) * s->b.row + j), lanes);
@@ -57,16 +56,16 @@ SIMD_INLINE void sweep_b_rows(ops_dtype dtype, int rows, int count, const skinny
 
 SIMD_INLINE void rows_body(ops_dtype dtype, int rows, skinny_block s) {
     int64_t p = 0;
-    for (; p <= s.depth - STREAMS; p += STREAMS)
-        sweep_b_rows(dtype, rows, STREAMS, &s, p);
+    for (; p <= s.depth - MOST_STREAMS; p += MOST_STREAMS)
+        sweep_b_rows(dtype, rows, MOST_STREAMS, &s, p);
     for (; p < s.depth; p++)
         sweep_b_rows(dtype, rows, 1, &s, p);
 }
 FOR_ANY_TYPE(by_rows, rows_body)
 
-SIMD_INLINE void dot_step(ops_dtype dtype, int rows, int count, vf sums[][STREAMS],
+SIMD_INLINE void dot_step(ops_dtype dtype, int rows, int count, vf sums[][MOST_STREAMS],
                           const skinny_block *s, const void *const *b, int64_t p, int64_t lanes) {
-    UNROLLED_FOR (i, STREAMS)
+    UNROLLED_FOR (i, MOST_STREAMS)
         if (i < count) {
             vf column = vf_load_upto_as(dtype, float_at(dtype, b[i], p), lanes);
             EACH_ROW (r)
@@ -76,11 +75,11 @@ SIMD_INLINE void dot_step(ops_dtype dtype, int rows, int count, vf sums[][STREAM
 }
 
 SIMD_INLINE void columns_body(ops_dtype dtype, int rows, skinny_block s) {
-    const int count = rows == 1 ? STREAMS : PANEL_SUMS / rows;
+    const int count = skinny_streams(rows);
     for (int64_t j = 0; j < s.cols; j += count) {
-        vf sums[SKINNY_ROWS][STREAMS];
-        const void *b[STREAMS];
-        UNROLLED_FOR (i, STREAMS) {
+        vf sums[SKINNY_ROWS][MOST_STREAMS];
+        const void *b[MOST_STREAMS];
+        UNROLLED_FOR (i, MOST_STREAMS) {
             b[i] = float_at(dtype, s.b.data,
                             min64(j + i, s.cols - 1) * s.b.col); /* the last one repeats */
             EACH_ROW (r)
@@ -91,7 +90,7 @@ SIMD_INLINE void columns_body(ops_dtype dtype, int rows, skinny_block s) {
             dot_step(dtype, rows, count, sums, &s, b, p, LANES);
         if (p < s.depth)
             dot_step(dtype, rows, count, sums, &s, b, p, s.depth - p);
-        UNROLLED_FOR (i, STREAMS)
+        UNROLLED_FOR (i, MOST_STREAMS)
             if (i < count && j + i < s.cols)
                 EACH_ROW (r)
                     s.sums.data[r * s.sums.row + j + i] += vf_sum(sums[r][i]);
@@ -99,25 +98,36 @@ SIMD_INLINE void columns_body(ops_dtype dtype, int rows, skinny_block s) {
 }
 FOR_ANY_TYPE(by_columns, columns_body)
 
+/* Beside 12 sums, the registers hold the shorter of A's column and B's row, and one of the other.
+ */
+SIMD_INLINE void panel_step(ops_dtype dtype, int rows, int count, vf sums[][MOST_STREAMS],
+                            const skinny_block *s, const void *const *b, int64_t p) {
+    UNROLLED_FOR (outer, MOST_STREAMS)
+        UNROLLED_FOR (inner, SKINNY_ROWS) {
+            int r = rows > count ? outer : inner, i = rows > count ? inner : outer;
+            if (r < rows && i < count) {
+                vf left = vf_set(s->a.data[r * s->a.row + p]);
+                vf right = vf_load_as(dtype, float_at(dtype, b[i], p * s->b.row));
+                sums[r][i] = rows > count ? vf_accumulate(sums[r][i], left, right)
+                                          : vf_fma(left, right, sums[r][i]);
+            }
+        }
+}
+
 SIMD_INLINE void panels_body(ops_dtype dtype, int rows, skinny_block s) {
-    const int count = rows == 1 ? STREAMS : PANEL_SUMS / rows;
+    const int count = skinny_streams(rows);
     for (int64_t j = 0; j < s.cols; j += count * LANES) {
-        vf sums[SKINNY_ROWS][STREAMS];
-        const void *b[STREAMS];
-        UNROLLED_FOR (i, STREAMS) {
+        vf sums[SKINNY_ROWS][MOST_STREAMS];
+        const void *b[MOST_STREAMS];
+        UNROLLED_FOR (i, MOST_STREAMS) {
             int64_t col = j + i * LANES < s.cols ? j + i * LANES : j;
             b[i] = float_at(dtype, s.b.data, col / s.b.row * s.b.col + col % s.b.row);
             EACH_ROW (r)
                 sums[r][i] = vf_zero();
         }
         for (int64_t p = 0; p < s.depth; p++)
-            UNROLLED_FOR (i, STREAMS)
-                if (i < count) {
-                    vf vector = vf_load_as(dtype, float_at(dtype, b[i], p * s.b.row));
-                    EACH_ROW (r)
-                        sums[r][i] = vf_fma(vf_set(s.a.data[r * s.a.row + p]), vector, sums[r][i]);
-                }
-        UNROLLED_FOR (i, STREAMS)
+            panel_step(dtype, rows, count, sums, &s, b, p);
+        UNROLLED_FOR (i, MOST_STREAMS)
             if (i < count && j + i * LANES < s.cols)
                 EACH_ROW (r) {
                     float *total = s.sums.data + r * s.sums.row + j + i * LANES;
