@@ -1,5 +1,7 @@
 #include "tests/solvers.h"
 
+#include "harness/elements.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,19 +35,12 @@ static void collect(void *state, const ops_choice *choice, const char *refusal) 
         all->list[all->count++] = *choice;
 }
 
-static int64_t element_offset(const ops_tensor *tensor, int64_t position) {
-    int64_t offset = 0;
-    for (int axis = tensor->rank - 1; axis >= 0; position /= tensor->shape[axis--])
-        offset += position % tensor->shape[axis] * tensor->strides[axis];
-    return offset;
-}
-
 double get_element(const ops_tensor *tensor, int64_t position) {
-    return ops_element_get(tensor->dtype, tensor->data, element_offset(tensor, position));
+    return element_at(tensor, position);
 }
 
 void set_element(const ops_tensor *tensor, int64_t position, double value) {
-    ops_element_set(tensor->dtype, tensor->data, element_offset(tensor, position), value);
+    set_element_at(tensor, position, value);
 }
 
 const ops_tensor *tensor_named(const instance *in, const char *name) {
@@ -54,33 +49,6 @@ const ops_tensor *tensor_named(const instance *in, const char *name) {
             return operand->tensor;
     set_failure("the case has no tensor %s", name);
     MUST(false);
-}
-
-/* Whether the bytes between the elements of an output are as they were. */
-static bool gaps_are_intact(const block *was, const block *is, const ops_tensor *tensor) {
-    size_t size = ops_dtype_size(tensor->dtype);
-    int64_t elements = ops_tensor_elements(tensor);
-    if ((size_t)elements * size == is->bytes)
-        return true;
-    char *expected = memcpy(must_allocate(was->bytes, 1), was->start, was->bytes);
-    for (int64_t i = 0; i < elements; i++) {
-        const char *element = element_address(tensor, element_offset(tensor, i));
-        memcpy(expected + (element - is->start), element, size);
-    }
-    bool intact = !memcmp(expected, is->start, is->bytes);
-    free(expected);
-    return intact;
-}
-
-static bool only_outputs_changed(const instance *before, const instance *after) {
-    EACH_OPERAND (i, operand, after->call) {
-        const block *was = &before->blocks[i], *is = &after->blocks[i];
-        if (is->bytes &&
-            (operand->role == OPS_ROLE_INPUT ? memcmp(was->start, is->start, is->bytes) != 0
-                                             : !gaps_are_intact(was, is, operand->tensor)))
-            return FAILED("bytes of %s changed that are no output", operand->name);
-    }
-    return true;
 }
 
 static bool run_choice(workload *w, const ops_choice *choice, result_check check, void *state) {
