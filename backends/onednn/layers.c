@@ -60,6 +60,8 @@ dnnl_status_t prepare_pool_backward(job *j) {
     const bool is_max = p->mode == OPS_POOL_MAX;
     windows w;
     DNNL(check_plain_gradient(j, p->accumulate, p->dx));
+    if (has_gaps(p->dx))
+        return REFUSE(j, "oneDNN clears the gaps between the elements of dx");
     DNNL(find_windows(j, &forward, &w));
     dnnl_primitive_desc_t *hint = is_max ? next_description(j) : forward_hint(j);
     DNNL(dnnl_pooling_forward_primitive_desc_create(
@@ -199,6 +201,8 @@ dnnl_status_t prepare_act_backward(job *j) {
 dnnl_status_t prepare_softmax_backward(job *j) {
     const ops_softmax_backward_args *s = j->args;
     DNNL(check_plain_gradient(j, s->accumulate, s->dx));
+    if (has_gaps(s->dx))
+        return REFUSE(j, "oneDNN clears the gaps between the elements of dx");
     dnnl_alg_kind_t algorithm = s->log ? dnnl_softmax_log : dnnl_softmax_accurate;
     int axis = (s->axis + s->y->rank) % s->y->rank;
     DNNL(dnnl_softmax_forward_primitive_desc_create(

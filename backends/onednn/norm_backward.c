@@ -30,7 +30,7 @@ static dnnl_status_t check_members(job *j, const gradient_members *m, int32_t ac
     DNNL(check_plain_gradient(j, accumulate, *m->dx));
     if (is_fused)
         return REFUSE(j, "oneDNN's gradients have no activation, residual or sum");
-    if (direction_of(m) == dnnl_backward && !*m->scale != !*m->dscale)
+    if (!*m->scale != !*m->dscale)
         return REFUSE(j, "oneDNN computes dscale exactly when it has a scale");
     if (has_gaps(*m->x) || has_gaps(*m->dy) || has_gaps(*m->dx))
         return REFUSE(j, "oneDNN accepts padded rows, but then takes them for dense");
