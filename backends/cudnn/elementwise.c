@@ -10,6 +10,9 @@
 /* Its ELU subtracts 1 from an exponential that is good to two ULPs, and so cancels near 0. */
 enum { ELU_BITS = 22 };
 
+/* 1 - tanh^2 doubles the error of the hardware's tanh, and GELU multiplies that by a few more. */
+enum { TANH_SLOPE_BITS = 13 };
+
 static bool run_activation(const step *self, const peer *p, const void *untyped) {
     const classic_step *c = (const classic_step *)self;
     const ops_act_args *args = untyped;
@@ -124,7 +127,13 @@ void offer_act_backward(search *s) {
             "all dense in one layout");
         return;
     }
+    const bool uses_tanh = a->act == OPS_ACT_TANH || a->act == OPS_ACT_GELU_TANH;
+    if (uses_tanh && a->math == OPS_MATH_STRICT) {
+        complain(s->peer, "cuDNN's engines approximate this activation");
+        return;
+    }
     graph *g = graph_create(s);
+    g->function_bits = uses_tanh ? TANH_SLOPE_BITS : 0;
     descriptor function = graph_descriptor(g, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     set_attribute(g, function, CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, 1, &mode);
     set_attribute(g, function, CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, 1,

@@ -8,6 +8,7 @@ void offer_pool_backward(search *s);
 void offer_act_backward(search *s);
 void offer_softmax_backward(search *s);
 void offer_batchnorm_backward(search *s);
+void offer_groupnorm_backward(search *s);
 void offer_layernorm_backward(search *s);
 void offer_rmsnorm_backward(search *s);
 

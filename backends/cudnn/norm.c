@@ -147,7 +147,7 @@ static void offer_pointwise_inference(search *s) {
 }
 
 static bool is_f32_vector(const ops_tensor *t) {
-    return t->dtype == OPS_F32 && (t->shape[0] == 1 || t->strides[0] == 1);
+    return t->dtype == OPS_F32;
 }
 
 void offer_batchnorm(search *s) {
@@ -156,6 +156,9 @@ void offer_batchnorm(search *s) {
     if (!a->scale || !a->shift || a->residual || a->act != OPS_ACT_NONE || a->biased_var) {
         complain(p, "this adapter takes a scale and a shift, and no residual, activation or biased "
                     "variance");
+    } else if (!is_packed(a->scale) || !is_packed(a->shift) || !is_packed(a->running_mean) ||
+               !is_packed(a->running_var)) {
+        complain(p, "cuDNN needs a contiguous scale, shift and running statistics");
     } else if (a->training) {
         offer_training(s);
     } else {
@@ -168,4 +171,31 @@ void offer_batchnorm(search *s) {
                           describe_classic(p, per_channel(a->scale, &x), &c->channels));
         offer_pointwise_inference(s);
     }
+}
+
+/* cuDNN 9.19 has engines for instance norm, but none for other groups. */
+void offer_groupnorm(search *s) {
+    const ops_groupnorm_args *a = s->args;
+    if (!a->scale || !a->shift || !is_packed(a->scale) || !is_packed(a->shift) || a->residual ||
+        a->act != OPS_ACT_NONE || a->mean || a->inv_std) {
+        complain(s->peer, "this adapter takes a dense scale and shift, and no residual, activation "
+                          "or saved statistics");
+        return;
+    }
+    const ops_tensor x = as_image(*a->x);
+    const int64_t groups = a->groups ? a->groups : x.shape[1];
+    const ops_tensor statistics = ops_tensor_dense(
+        OPS_F32, NULL, x.rank, (int64_t[OPS_MAX_RANK]){x.shape[0], groups, 1, 1, 1, 1, 1, 1});
+    graph *g = graph_create(s);
+    normalization n = {groups == x.shape[1] ? CUDNN_INSTANCE_NORM : CUDNN_GROUP_NORM,
+                       CUDNN_NORM_FWD_TRAINING};
+    n.x = operand_tensor(g, &a->x, x);
+    n.y = operand_tensor(g, &a->y, as_image(*a->y));
+    n.scale = channel_operand(g, &a->scale, &x);
+    n.shift = channel_operand(g, &a->shift, &x);
+    n.epsilon = scalar_tensor(g, x.rank, a->epsilon);
+    n.mean = zeroed_tensor(g, statistics);
+    n.inv_std = zeroed_tensor(g, statistics);
+    add_normalization(g, &n);
+    offer_route(s, fastest_engine(s, g, "norm"));
 }

@@ -16,10 +16,13 @@ typedef struct norm_gradient {
 
 static bool find_view(const peer *p, const norm_gradient *n, int tensor, ops_tensor *view) {
     const ops_tensor *t = *n->member[tensor], *x = *n->member[X];
-    if (n->mode == CUDNN_BATCH_NORM) {
+    if (n->mode != CUDNN_LAYER_NORM && n->mode != CUDNN_RMS_NORM) {
         const ops_tensor image = as_image(*x);
+        if (tensor >= MEAN && n->mode != CUDNN_BATCH_NORM)
+            return split_at_axis(p, t, 1, 2, view);
         *view = tensor <= DX ? as_image(*t) : per_channel(t, &image);
-        return true;
+        return tensor <= DX || is_packed(t) ||
+               complain(p, "cuDNN takes every vector as dense, whatever its stride");
     }
     int first = (n->axis + x->rank) % x->rank;
     bool is_affine = tensor >= SCALE && tensor <= DSHIFT;
@@ -62,6 +65,15 @@ static void offer_gradient(search *s, const norm_gradient *n) {
 void offer_batchnorm_backward(search *s) {
     const ops_batchnorm_backward_args *a = s->args;
     offer_gradient(s, &(norm_gradient){CUDNN_BATCH_NORM,
+                                       {&a->x, &a->dy, &a->dx, &a->scale, &a->dscale, &a->dshift,
+                                        &a->mean, &a->inv_std},
+                                       a->act != OPS_ACT_NONE || a->dresidual || a->accumulate});
+}
+
+void offer_groupnorm_backward(search *s) {
+    const ops_groupnorm_backward_args *a = s->args;
+    const bool of_instances = a->groups == 0 || a->groups == a->x->shape[1];
+    offer_gradient(s, &(norm_gradient){of_instances ? CUDNN_INSTANCE_NORM : CUDNN_GROUP_NORM,
                                        {&a->x, &a->dy, &a->dx, &a->scale, &a->dscale, &a->dshift,
                                         &a->mean, &a->inv_std},
                                        a->act != OPS_ACT_NONE || a->dresidual || a->accumulate});

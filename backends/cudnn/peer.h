@@ -102,6 +102,7 @@ void offer_pool(search *s);
 void offer_act(search *s);
 void offer_softmax(search *s);
 void offer_batchnorm(search *s);
+void offer_groupnorm(search *s);
 void offer_layernorm(search *s);
 void offer_rmsnorm(search *s);
 

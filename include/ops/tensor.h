@@ -44,22 +44,32 @@ typedef struct ops_tensor {
     int64_t strides[OPS_MAX_RANK];
 } ops_tensor;
 
+/* The functions that describe memory do not read it. Unless it is told so, GCC warns of outputs
+ * that are still uninitialized. */
+#if __GNUC__ >= 11
+#define OPS_DESCRIBES_DATA __attribute__((access(none, 2)))
+#else
+#define OPS_DESCRIBES_DATA
+#endif
+
 /* A row-major tensor: the last axis is contiguous. */
 OPS_API ops_tensor ops_tensor_dense(ops_dtype dtype, const void *data, int rank,
-                                    const int64_t *shape);
+                                    const int64_t *shape) OPS_DESCRIBES_DATA;
 
 /* A tensor of logical shape (N, C, spatial...) whose channels are contiguous. */
 OPS_API ops_tensor ops_tensor_channels_last(ops_dtype dtype, const void *data, int rank,
-                                            const int64_t *shape);
+                                            const int64_t *shape) OPS_DESCRIBES_DATA;
 
-OPS_API ops_tensor ops_tensor_vector(ops_dtype dtype, const void *data, int64_t length);
-OPS_API ops_tensor ops_tensor_matrix(ops_dtype dtype, const void *data, int64_t rows, int64_t cols);
+OPS_API ops_tensor ops_tensor_vector(ops_dtype dtype, const void *data,
+                                     int64_t length) OPS_DESCRIBES_DATA;
+OPS_API ops_tensor ops_tensor_matrix(ops_dtype dtype, const void *data, int64_t rows,
+                                     int64_t cols) OPS_DESCRIBES_DATA;
 
 /* Images. The sizes are given in memory order; both results have the shape (n, c, h, w). */
 OPS_API ops_tensor ops_tensor_nhwc(ops_dtype dtype, const void *data, int64_t n, int64_t h,
-                                   int64_t w, int64_t c);
+                                   int64_t w, int64_t c) OPS_DESCRIBES_DATA;
 OPS_API ops_tensor ops_tensor_nchw(ops_dtype dtype, const void *data, int64_t n, int64_t c,
-                                   int64_t h, int64_t w);
+                                   int64_t h, int64_t w) OPS_DESCRIBES_DATA;
 
 /* The same memory with its last two axes exchanged. */
 OPS_API ops_tensor ops_tensor_transposed(ops_tensor tensor);

@@ -1,6 +1,7 @@
 /* act_backward.cuda: a thread takes two 16-byte chunks of dx, or a few single elements where
  * strides or alignment allow no chunks. PReLU's dslopes is a pass of its own, before that. */
 #include "act/derivative.cuh"
+#include "act/runs.cuh"
 #include "cuda/broadcast_sum.cuh"
 #include "cuda/gradient.cuh"
 
@@ -111,10 +112,7 @@ struct slope_term {
 void propose(const request *r, offers *to) {
     const act_backward_problem *p = (const act_backward_problem *)r->problem;
     const nest *n = &p->elements;
-    bool chunks = n->rank == 1 || n->loops[0].size % chunk_elements(p->dtype) == 0;
-    for (int t : {DACT_DY, DACT_X, DACT_DX})
-        chunks = chunks && n->loops[0].stride[t] == 1 && r->alignment[t] >= CHUNK_BYTES &&
-                 steps_by_chunks(n, 1, t, p->dtype);
+    const bool chunks = has_runs(r, *n, p->dtype, {DACT_DY, DACT_X, DACT_DX});
     config c = {{chunks && r->alignment[DACT_Y] >= CHUNK_BYTES}};
     double passes = 3 * p->has_dx + (p->dslopes_dtype ? 2 : 0);
     c.seconds = CUDA_LAUNCH_SECONDS +
@@ -124,37 +122,25 @@ void propose(const request *r, offers *to) {
     offer(to, &c);
 }
 
-/* Runs a range of the innermost loop. */
-ops_status run_range(const launch *l, range elements, bool chunks) {
-    const act_backward_problem *p = (const act_backward_problem *)l->problem;
-    return with_access(p->dtype, chunks, [&](auto zero, auto width) {
-        using T = decltype(zero);
-        constexpr int N = decltype(width)::value;
-        nest runs = p->elements;
-        T *data[DACT_DSLOPES];
-        runs.loops[0].size = elements.count / N;
-        for (int t = 0; t < DACT_DSLOPES; t++) {
-            data[t] = (T *)(t == DACT_X ? act_source(l) : l->data[t]) +
-                      elements.first * runs.loops[0].stride[t];
-            runs.loops[0].stride[t] *= N;
-        }
-        backward_job job = {runs, p->elements.loops[0].stride[DACT_SLOPES], p->act, p->from_y,
-                            p->accumulate};
-        return launch_kernel(l, chain_runs<T, N>,
-                             early_grid(ceil_div(job.runs.size, RUNS * THREADS), THREADS), job,
-                             data[DACT_DY], data[DACT_X], data[DACT_SLOPES], data[DACT_DX]);
-    });
-}
-
 ops_status run(const launch *l) {
     const act_backward_problem *p = (const act_backward_problem *)l->problem;
     if (p->dslopes_dtype)
         TRY(launch_sum(l, sum_of_slopes(p), slope_term{p->dtype, l->data[DACT_X], l->data[DACT_DY]},
                        {l->data[DACT_DSLOPES], p->dslopes_dtype, p->accumulate}, l->shared));
-    int64_t size = p->has_dx ? p->elements.loops[0].size : 0;
-    int64_t in_chunks = l->config->knob[0] ? size - size % chunk_elements(p->dtype) : 0;
-    TRY(run_range(l, {0, in_chunks}, true));
-    return run_range(l, {in_chunks, size - in_chunks}, false);
+    if (!p->has_dx)
+        return OPS_OK;
+    return each_part(
+        p->elements, p->dtype, l->config->knob[0],
+        [&](auto zero, auto width, const nest &part, auto start) {
+            constexpr int N = decltype(width)::value;
+            const backward_job job = {
+                {part, N}, part.loops[0].stride[DACT_SLOPES], p->act, p->from_y, p->accumulate};
+            return launch_kernel(
+                l, chain_runs<decltype(zero), N>,
+                early_grid(ceil_div(job.runs.size, RUNS * THREADS), THREADS), job,
+                start(l->data[DACT_DY], DACT_DY), start((void *)act_source(l), DACT_X),
+                start(l->data[DACT_SLOPES], DACT_SLOPES), start(l->data[DACT_DX], DACT_DX));
+        });
 }
 
 const solver elements = {"act_backward.cuda", nullptr, propose, run};

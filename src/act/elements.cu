@@ -1,7 +1,7 @@
 /* act.cuda: a thread takes two 16-byte chunks, or as many single elements where strides or
  * alignment allow no chunks. */
+#include "act/runs.cuh"
 #include "cuda/epilogue.cuh"
-#include "cuda/streaming.cuh"
 
 extern "C" {
 #include "act/act.h"
@@ -83,40 +83,22 @@ __global__ __launch_bounds__(THREADS) void activate_runs(const __grid_constant__
 
 void propose(const request *r, offers *to) {
     const act_problem *p = (const act_problem *)r->problem;
-    const nest *n = &p->elements;
-    bool chunks = n->rank == 1 || n->loops[0].size % chunk_elements(p->dtype) == 0;
-    for (int t : {ACT_X, ACT_Y})
-        chunks = chunks && n->loops[0].stride[t] == 1 && r->alignment[t] >= CHUNK_BYTES &&
-                 steps_by_chunks(n, 1, t, p->dtype);
-    offer_streaming(r, to, chunks, 2.0 * nest_size(n, 0), p->dtype);
-}
-
-/* Runs a range of the innermost loop. */
-ops_status run_range(const launch *l, range elements, bool chunks) {
-    const act_problem *p = (const act_problem *)l->problem;
-    return with_access(p->dtype, chunks, [&](auto zero, auto width) {
-        using T = decltype(zero);
-        constexpr int N = decltype(width)::value;
-        nest runs = p->elements;
-        T *data[ACT_OPERANDS];
-        runs.loops[0].size = elements.count / N;
-        for (int t = 0; t < ACT_OPERANDS; t++) {
-            data[t] = (T *)l->data[t] + elements.first * runs.loops[0].stride[t];
-            runs.loops[0].stride[t] *= N;
-        }
-        act_job job = {runs, p->elements.loops[0].stride[ACT_SLOPES], p->act};
-        return launch_kernel(l, activate_runs<T, N>,
-                             early_grid(ceil_div(job.runs.size, RUNS<N> * THREADS), THREADS), job,
-                             data[ACT_X], data[ACT_SLOPES], data[ACT_Y]);
-    });
+    offer_streaming(r, to, has_runs(r, p->elements, p->dtype, {ACT_X, ACT_Y}),
+                    2.0 * nest_size(&p->elements, 0), p->dtype);
 }
 
 ops_status run(const launch *l) {
     const act_problem *p = (const act_problem *)l->problem;
-    int64_t size = p->elements.loops[0].size;
-    int64_t in_chunks = l->config->knob[0] ? size - size % chunk_elements(p->dtype) : 0;
-    TRY(run_range(l, {0, in_chunks}, true));
-    return run_range(l, {in_chunks, size - in_chunks}, false);
+    return each_part(p->elements, p->dtype, l->config->knob[0],
+                     [&](auto zero, auto width, const nest &part, auto start) {
+                         constexpr int N = decltype(width)::value;
+                         const act_job job = {{part, N}, part.loops[0].stride[ACT_SLOPES], p->act};
+                         return launch_kernel(
+                             l, activate_runs<decltype(zero), N>,
+                             early_grid(ceil_div(job.runs.size, RUNS<N> * THREADS), THREADS), job,
+                             start(l->data[ACT_X], ACT_X), start(l->data[ACT_SLOPES], ACT_SLOPES),
+                             start(l->data[ACT_Y], ACT_Y));
+                     });
 }
 
 ops_status check_types(const void *untyped) {

@@ -107,8 +107,8 @@ static ops_status check_operand(const op_def *op, const epilogue *e, int operand
     if (is_zero_point(operand))
         set &= FLOATS | 1U << owners_type;
     if (!(set >> type & 1))
-        return UNSUPPORTED("%s's type (%s) must be %s in this %s product", name, dtype_names[type],
-                           set_text(set).text, form_names[e->form]);
+        return UNSUPPORTED("the type of %s (%s) must be %s in this %s product", name,
+                           dtype_names[type], set_text(set).text, form_names[e->form]);
     return OPS_OK;
 }
 

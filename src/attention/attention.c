@@ -46,7 +46,7 @@ static ops_status check_settings(const ops_attention_args *args) {
     for (int i = 0; i < COUNT_OF(floats); i++)
         TRY(check_float(names[i], floats[i]));
     if (args->mask && args->mask->dtype != OPS_BOOL && !is_float(args->mask->dtype))
-        return INVALID("mask's type (%s) must be bool or a float type",
+        return INVALID("the type of mask (%s) must be bool or a float type",
                        dtype_names[args->mask->dtype]);
     if (isinf(args->scale))
         return INVALID("scale (%g) must be finite, or NaN for the default", args->scale);
@@ -89,7 +89,7 @@ ops_status check_attention_types(const void *untyped) {
     if (args->mask && args->mask->dtype != OPS_BOOL)
         TRY(check_fits_f32("mask", args->mask));
     if (args->lse && args->lse->dtype != OPS_F32)
-        return UNSUPPORTED("lse's type (%s) must be f32", dtype_names[args->lse->dtype]);
+        return UNSUPPORTED("the type of lse (%s) must be f32", dtype_names[args->lse->dtype]);
     return OPS_OK;
 }
 

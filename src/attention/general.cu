@@ -183,7 +183,7 @@ int64_t blocks_of(const attention_problem *p) {
 }
 
 void propose(const request *r, offers *to) {
-    const double cycles_per_element = 2; /* of a key's k and v */
+    const double cycles_per_element = 3.5; /* of a key's k and v */
     const attention_problem *p = (const attention_problem *)r->problem;
     double cycles = cycles_per_element * (double)(round_up(p->dim, DEPTH) + MOST_COLUMNS);
     offer_splits(r, to, {}, {blocks_of(p), RESIDENT, cycles / r->machine->clock});

@@ -71,7 +71,7 @@ ops_status check_types(const void *untyped) {
     return check_same_type("y", args->y, "q", args->q);
 }
 
-const solver *const solvers[] = {&attention_cuda_wgmma, &attention_cuda_mma,
+const solver *const solvers[] = {&attention_cuda_wgmma, &attention_cuda_mma, &attention_cuda_f32,
                                  &attention_cuda_general, nullptr};
 
 } // namespace
@@ -131,23 +131,29 @@ ops_status merge_stretches(const launch *l, const attention_job &job) {
                          columns, job.p.group_rows, count, team);
 }
 
-const char *refuse_tensor_cores(const request *r) {
-    const int64_t CHUNK = 8, WIDEST = 256;
+const char *refuse_unless_chunks(const request *r) {
     const attention_problem *p = (const attention_problem *)r->problem;
-    if (p->layout[ATTENTION_Q].dtype == OPS_F32 || p->strict)
-        return "it needs f16 or bf16, and default math";
-    if (p->dim % CHUNK || p->v_dim % CHUNK || max64(p->dim, p->v_dim) > WIDEST || !p->dim ||
-        !p->v_dim)
-        return "dim and v_dim must be multiples of 8, from 8 to 256";
+    const int64_t chunk = 16 / float_bytes(p->layout[ATTENTION_Q].dtype);
+    if (p->dim % chunk || p->v_dim % chunk || !p->dim || !p->v_dim)
+        return "dim and v_dim must be multiples of 16 bytes, and not 0";
     if (p->group_rows > LONGEST_SEQUENCE || p->kv_seq > LONGEST_SEQUENCE)
         return "a sequence must have at most 2^30 tokens";
     for (int operand : {ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_Y, ATTENTION_DY,
                         ATTENTION_DQ, ATTENTION_DK, ATTENTION_DV}) {
         const head_layout &t = p->layout[operand];
         if (t.dtype &&
-            (t.col != 1 || (t.batch | t.head | t.token) % CHUNK || r->alignment[operand] < 16))
+            (t.col != 1 || (t.batch | t.head | t.token) % chunk || r->alignment[operand] < 16))
             return "the rows of q, k, v, y and any gradients must be contiguous and aligned to 16 "
                    "bytes";
     }
     return nullptr;
+}
+
+const char *refuse_tensor_cores(const request *r) {
+    const int64_t WIDEST = 256;
+    const attention_problem *p = (const attention_problem *)r->problem;
+    if (p->layout[ATTENTION_Q].dtype == OPS_F32 || p->strict)
+        return "it needs f16 or bf16, and default math";
+    return max64(p->dim, p->v_dim) > WIDEST ? "dim and v_dim must be at most 256"
+                                            : refuse_unless_chunks(r);
 }

@@ -14,12 +14,13 @@
 extern "C" {
 #include "attention/attention.h"
 
-extern const solver attention_cuda_wgmma, attention_cuda_mma, attention_cuda_general;
+extern const solver attention_cuda_wgmma, attention_cuda_mma, attention_cuda_f32,
+    attention_cuda_general;
 }
 
 enum { KNOB_SPLITS };
 
-/* The tensor-core kernels count rows and keys in an int. */
+/* All kernels but the general one count rows and keys in an int. */
 constexpr int LONGEST_SEQUENCE = 1 << 30;
 
 /* One row of a group. */
@@ -101,6 +102,9 @@ void offer_splits(const request *r, offers *to, config base, split_model model);
 
 /* Follows a kernel that wrote partial results, if it did. */
 ops_status merge_stretches(const launch *l, const attention_job &job);
+
+/* Why kernels that read rows in chunks of 16 bytes cannot serve a call, or null. */
+const char *refuse_unless_chunks(const request *r);
 
 /* Why tensor cores cannot serve a call, or null. */
 const char *refuse_tensor_cores(const request *r);

@@ -1,6 +1,6 @@
 /* The rotary embedding on CUDA. A thread turns N pairs, which are two packets of N elements.
  * Further threads copy the elements beyond the pairs. */
-#include "tensor/loops.cuh"
+#include "tensor/rows.cuh"
 
 #include <cmath>
 #include <initializer_list>
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(THREADS) rotate(const __grid_constant__ job j)
     const head_layout &in = p.layout[ROTARY_X], &out = p.layout[ROTARY_Y];
     const T *x = (const T *)j.data[ROTARY_X] + token_offset(&in, batch, head, token);
     T *y = (T *)j.data[ROTARY_Y] + token_offset(&out, batch, head, token);
-    await_earlier_kernels();
+    follow_earlier_kernels();
     if (pair >= p.pairs) {
         int64_t column = p.pairs + pair;
         *(packet<T, N> *)(y + column * out.col) = *(const packet<T, N> *)(x + column * in.col);
@@ -77,12 +77,11 @@ void propose(const request *r, offers *to) {
     bool packs = (p->pairs | p->dim) % PACKET == 0;
     for (int operand : {ROTARY_X, ROTARY_COS, ROTARY_SIN, ROTARY_Y}) {
         const head_layout &t = p->layout[operand];
-        packs &=
-            t.col == 1 && (t.batch | t.head | t.token) % PACKET == 0 && r->alignment[operand] >= 16;
+        packs &= t.col == 1 && (t.batch | t.head | t.token) % PACKET == 0 &&
+                 r->alignment[operand] >= CHUNK_BYTES;
     }
-    offer_pass(r, to, packs ? PACKET : 1,
-               2 * (double)(p->batch * p->heads * p->seq * p->dim) *
-                   float_bytes(p->layout[ROTARY_X].dtype));
+    offer_streaming(r, to, packs ? PACKET : 1, 2 * (double)(p->batch * p->heads * p->seq * p->dim),
+                    p->layout[ROTARY_X].dtype);
 }
 
 ops_status run(const launch *l) {

@@ -47,7 +47,7 @@ ops_status analyze_call(const call *c, any_problem *problem) {
             continue;
         TRY(check_tensor(def->name, tensor));
         if (is_tiny(tensor->dtype) && !op->takes_tiny_types)
-            return UNSUPPORTED("%s's type (%s) is only for GEMM and the quantizing operators",
+            return UNSUPPORTED("the type of %s (%s) is only for GEMM and the quantizing operators",
                                def->name, dtype_names[tensor->dtype]);
         if (def->role != OPS_ROLE_INPUT && overlaps_itself(tensor))
             return INVALID("%s (shape %s, strides %s) is an output, so its elements must differ",

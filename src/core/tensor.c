@@ -142,7 +142,7 @@ ops_status check_tensor(const char *name, const ops_tensor *tensor) {
 
 ops_status check_float(const char *name, const ops_tensor *tensor) {
     if (tensor && !is_float(tensor->dtype))
-        return UNSUPPORTED("%s's type (%s) must be a float type: f32, f16 or bf16", name,
+        return UNSUPPORTED("the type of %s (%s) must be a float type: f32, f16 or bf16", name,
                            dtype_names[tensor->dtype]);
     return OPS_OK;
 }

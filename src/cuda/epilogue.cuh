@@ -4,6 +4,8 @@
 
 #include "cuda/types.cuh"
 
+#include <type_traits>
+
 extern "C" {
 #include "act/epilogue.h"
 }
@@ -12,6 +14,20 @@ DEVICE float clamp_keeping_nan(float x, float low, float high) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
     return x;
+}
+
+/* Rounding keeps order, so clamping may follow it, two values at a time. */
+template <typename T>
+DEVICE uint32_t clamp_pair(uint32_t pair, uint32_t low, uint32_t high) {
+    if constexpr (std::is_same_v<T, half>)
+        asm("{ .reg .b32 t; max.NaN.f16x2 t, %0, %1; min.NaN.f16x2 %0, t, %2; }"
+            : "+r"(pair)
+            : "r"(low), "r"(high));
+    else
+        asm("{ .reg .b32 t; max.NaN.bf16x2 t, %0, %1; min.NaN.bf16x2 %0, t, %2; }"
+            : "+r"(pair)
+            : "r"(low), "r"(high));
+    return pair;
 }
 
 DEVICE float fast_exp2(float x) {
@@ -25,13 +41,14 @@ DEVICE float fast_reciprocal(float x) {
 }
 
 /* These meet the bounds of strict math too. */
-template <ops_activation KIND>
+template <ops_activation KIND, bool OF_SUM = false>
 DEVICE float activate_as(const activation &act, float x) {
     switch (KIND) {
     case OPS_ACT_LEAKY_RELU: return x > 0 ? x : act.slope * x;
     case OPS_ACT_SIGMOID: return fast_reciprocal(1 + expf(-x));
     case OPS_ACT_TANH: return tanhf(x);
-    case OPS_ACT_SILU: return x * fast_reciprocal(1 + expf(-x));
+    case OPS_ACT_SILU:
+        return x * fast_reciprocal(1 + (OF_SUM ? fast_exp2(x * -1.442695041F) : expf(-x)));
     case OPS_ACT_HARD_SWISH: return x * __saturatef((x + 3) * (1.0F / 6));
     case OPS_ACT_GELU: return x * fmaf(0.5F, erff(x * 0.707106781F), 0.5F);
     case OPS_ACT_GELU_TANH: /* x * sigmoid(2u), with -2u in base 2 */
@@ -41,12 +58,12 @@ DEVICE float activate_as(const activation &act, float x) {
 }
 
 /* One branch for all N values. */
-template <int N>
+template <bool OF_SUM = false, int N>
 DEVICE void activate(const activation &act, float (&x)[N]) {
 #define ACTIVATE_ALL(kind)                                                                         \
     case kind:                                                                                     \
         UNROLLED_FOR (i, N)                                                                        \
-            x[i] = activate_as<kind>(act, x[i]);                                                   \
+            x[i] = activate_as<kind, OF_SUM>(act, x[i]);                                           \
         break
     switch (act.kind <= OPS_ACT_CLAMP ? OPS_ACT_CLAMP : act.kind) {
         ACTIVATE_ALL(OPS_ACT_CLAMP);
@@ -60,6 +77,12 @@ DEVICE void activate(const activation &act, float (&x)[N]) {
     default: break;
     }
 #undef ACTIVATE_ALL
+}
+
+/* For sums of products. Their own rounding error exceeds what the fast exponential adds to SiLU. */
+template <int N>
+DEVICE void activate_sums(const activation &act, float (&x)[N]) {
+    activate<true>(act, x);
 }
 
 /* An epilogue with its tensors; absent ones are null. */
@@ -91,7 +114,7 @@ DEVICE void finish_element(const device_epilogue &e, float sum, const epilogue_o
         y[0] += e.beta * load_float(e.dtype[PRODUCT_Y], e.y, at.y);
     if (e.residual_mode == OPS_RESIDUAL_ADD)
         y[0] += residual;
-    activate(e.act, y);
+    activate_sums(e.act, y);
     if (e.residual_mode == OPS_RESIDUAL_ADD_AFTER)
         y[0] += residual;
     if (e.residual_mode == OPS_RESIDUAL_MUL_AFTER)

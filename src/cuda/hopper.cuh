@@ -149,6 +149,15 @@ DEVICE void tma_stream(uint32_t to, const CUtensorMap &map, uint32_t barrier, ui
 #undef STREAM
 }
 
+/* Contiguous bytes, without a map. Both addresses and the length are multiples of 16. */
+DEVICE void bulk_load(uint32_t to, const void *from, int bytes, uint32_t barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(to),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+}
+
 /* Where an im2col load starts: the first corner of a window, and the tap's offset from there. */
 struct window_tap {
     int channel, image;
@@ -191,6 +200,15 @@ DEVICE void tma_store(const CUtensorMap &map, uint32_t from, int x, int y, int z
         : "memory");
 }
 
+/* Stores consecutive pixels from (x, y) of an image on, through an im2col map of rank 4. */
+DEVICE void tma_store_pixels(const CUtensorMap &map, uint32_t from, int channel, int x, int y,
+                             int image) {
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.im2col_no_offs.bulk_group "
+                 "[%0, {%2,%3,%4,%5}], [%1];" ::"l"(&map),
+                 "r"(from), "r"(channel), "r"(x), "r"(y), "r"(image)
+                 : "memory");
+}
+
 DEVICE void commit_stores() {
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
@@ -208,6 +226,17 @@ DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes = 16) {
     constexpr uint64_t EIGHT_ROWS = 1024, SWIZZLE_128 = 1;
     return (address & 0x3ffff) >> 4 | panel_bytes >> 4 << 16 | EIGHT_ROWS >> 4 << 32 |
            SWIZZLE_128 << 62;
+}
+
+/* A lane's part of four first factors of wgmma, from f32 that lies across the depth in swizzled()
+ * boxes of 32 depths by 32 rows. `row` is the first of the lane's two. */
+DEVICE void load_across_the_depth(const char *boxes, int row, uint32_t (&a)[4][4]) {
+    constexpr int BOX = 32, LINE_BYTES = BOX * sizeof(float);
+    boxes += row / BOX * BOX * LINE_BYTES + row % 4 * sizeof(float);
+    UNROLLED_FOR (i, 16)
+        a[i / 4][i % 4] = *(
+            const uint32_t *)(boxes + i / 4 * 8 * LINE_BYTES +
+                              swizzled(threadIdx.x % 4 + i / 2 % 2 * 4, row % BOX / 4 + i % 2 * 2));
 }
 
 DEVICE void wgmma_begin() {

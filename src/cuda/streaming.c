@@ -1,8 +1,8 @@
 #include "cuda/streaming.h"
 
-bool steps_by_chunks(const nest *n, int first, int tensor, ops_dtype dtype) {
+bool steps_by(const nest *n, int first, int tensor, int64_t elements) {
     for (int i = first; i < n->rank; i++)
-        if (n->loops[i].stride[tensor] % chunk_elements(dtype))
+        if (n->loops[i].stride[tensor] % elements)
             return false;
     return true;
 }

@@ -11,6 +11,10 @@ extern "C" {
 #include "cuda/streaming.h"
 }
 
+/* Asynchronous copies fetch every sector twice unless their place in shared memory is aligned like
+ * that in device memory, within a cache line. */
+constexpr int CACHE_LINE_BYTES = 128;
+
 /* Calls f(zero, width) with the element type, and as a constant the elements of one access. */
 template <typename F>
 ops_status with_access(ops_dtype dtype, bool chunks, F f) {
@@ -35,7 +39,8 @@ struct offsets {
     int64_t of[TENSORS];
 };
 
-/* A nest with the strides of its first TENSORS tensors. */
+/* A nest with the strides of its first TENSORS tensors. Its innermost loop may go in steps of
+ * several elements. */
 template <int TENSORS>
 struct device_nest {
     int rank;
@@ -44,22 +49,27 @@ struct device_nest {
     int64_t strides[OPS_MAX_RANK][TENSORS];
 
     device_nest() = default;
-    device_nest(const nest &n) : rank(n.rank), size(nest_size(&n, 0)), sizes(), strides() {
-        for (int i = 0; i < rank; i++) {
-            sizes[i] = n.loops[i].size;
-            memcpy(strides[i], n.loops[i].stride, sizeof strides[i]);
+    device_nest(const nest &n, int64_t step = 1) : rank(n.rank), size(1), sizes(), strides() {
+        for (int i = 0; i < rank; i++, step = 1) {
+            sizes[i] = ceil_div(n.loops[i].size, step), size *= sizes[i].size;
+            for (int t = 0; t < TENSORS; t++)
+                strides[i][t] = n.loops[i].stride[t] * step;
         }
     }
 
+    DEVICE int64_t inner_index(int64_t position) const {
+        return rank > 1 ? sizes[0].peel(position) : position;
+    }
     DEVICE offsets<TENSORS> at(int64_t position, offsets<TENSORS> start = {}) const {
+        int64_t index = rank > 1 ? sizes[0].peel(position) : position;
+        UNROLLED_FOR (t, TENSORS)
+            start.of[t] += index * strides[0][t];
 #pragma unroll 1
-        for (int i = 0; i + 1 < rank; i++) {
-            int64_t index = sizes[i].peel(position);
+        for (int i = 1; i < rank; i++) {
+            index = i + 1 < rank ? sizes[i].peel(position) : position;
             UNROLLED_FOR (t, TENSORS)
                 start.of[t] += index * strides[i][t];
         }
-        UNROLLED_FOR (t, TENSORS)
-            start.of[t] += position * strides[rank - 1][t];
         return start;
     }
 };

@@ -12,8 +12,12 @@ static inline int chunk_elements(ops_dtype dtype) {
     return CHUNK_BYTES / (int)ops_dtype_size(dtype);
 }
 
-/* Whether a tensor's strides in the loops from `first` outwards keep chunks aligned. */
-bool steps_by_chunks(const nest *n, int first, int tensor, ops_dtype dtype);
+/* Whether a tensor's strides in the loops from `first` outwards are multiples of `elements`. */
+bool steps_by(const nest *n, int first, int tensor, int64_t elements);
+
+static inline bool steps_by_chunks(const nest *n, int first, int tensor, ops_dtype dtype) {
+    return steps_by(n, first, tensor, chunk_elements(dtype));
+}
 
 /* Offers one configuration, whose time is that of one kernel that moves so many elements. */
 void offer_streaming(const request *r, offers *to, int64_t knob, double elements, ops_dtype dtype);

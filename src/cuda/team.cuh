@@ -3,6 +3,7 @@
 #ifndef OPS_CUDA_TEAM_CUH
 #define OPS_CUDA_TEAM_CUH
 
+#include "cuda/inbox.cuh"
 #include "cuda/streaming.cuh"
 
 constexpr int TEAM_THREADS = 512; /* the most in a block */
@@ -25,6 +26,10 @@ struct team_shape {
     }
 };
 
+inline bool has_clusters(const machine *m) {
+    return m->capability >= HOPPER && CAN_START_EARLY;
+}
+
 /* The smallest team with this many members, or else the largest. */
 inline team_shape shape_team(const machine *m, int64_t members, bool across) {
     if (across && members > 1)
@@ -32,8 +37,7 @@ inline team_shape shape_team(const machine *m, int64_t members, bool across) {
     team_shape shape = {1, 1, false};
     while (shape.size < min64(members, WARP))
         shape.size *= 2;
-    bool has_clusters = m->capability >= HOPPER && CAN_START_EARLY;
-    while (has_clusters && shape.blocks < TEAM_BLOCKS && shape.blocks * TEAM_THREADS < members)
+    while (has_clusters(m) && shape.blocks < TEAM_BLOCKS && shape.blocks * TEAM_THREADS < members)
         shape.blocks *= 2;
     if (members > WARP)
         shape.size = (int)min64(round_up(ceil_div(members, shape.blocks), WARP), TEAM_THREADS);
@@ -56,7 +60,7 @@ struct team {
     const team_shape &shape;
     int64_t index; /* of the team in the grid */
     int member;
-    int reductions = 0;
+    inbox mail;
 
     DEVICE team(const team_shape &s) : shape(s), index(blockIdx.x), member(threadIdx.x) {
         if (s.across) {
@@ -65,9 +69,7 @@ struct team {
             index = thread_position() >> (__ffs(s.size) - 1), member &= s.size - 1;
         } else if (s.blocks > 1) {
             index >>= __ffs(s.blocks) - 1, member += block_in_cluster() * s.size;
-#if __CUDA_ARCH__ >= 900
-            __cluster_barrier_arrive_relaxed(); /* no block may be written to before it runs */
-#endif
+            mail.open();
         }
     }
 
@@ -107,28 +109,23 @@ struct team {
         return value;
     }
 
-    /* Inboxes alternate, since one block may be a whole reduction ahead of another. */
     template <typename V, typename Combine>
     DEVICE V reduce_blocks(V value, Combine combine) {
-#if __CUDA_ARCH__ >= 900
-        __shared__ V inboxes[2][TEAM_BLOCKS];
-        V *inbox = inboxes[reductions % 2];
-        if (reductions++ == 0)
-            __cluster_barrier_wait();
+        __shared__ V all_slots[inbox::TURNS][TEAM_BLOCKS];
+        V *slots = all_slots[mail.turn()];
+        mail.expect(shape.blocks * sizeof value);
         if (threadIdx.x < shape.blocks)
-            *(V *)__cluster_map_shared_rank(inbox + block_in_cluster(), threadIdx.x) = value;
-        __cluster_barrier_arrive();
-        __cluster_barrier_wait();
-        value = inbox[0];
+            mail.send(value, slots + block_in_cluster(), threadIdx.x);
+        mail.receive();
+        value = slots[0];
         for (int i = 1; i < shape.blocks; i++)
-            value = combine(value, inbox[i]);
-#endif
+            value = combine(value, slots[i]);
         return value;
     }
 };
 
-/* A team keeps a row in registers, ROW_VALUES for each member. A longer row is cut into segments,
- * which every pass loads anew. */
+/* A team keeps a row in registers, up to ROW_VALUES for each member. A longer row is cut into
+ * segments, which every pass loads anew. */
 constexpr int ROW_VALUES = 32;
 
 struct row_shape {
@@ -136,15 +133,15 @@ struct row_shape {
     int64_t length, segments;
 
     row_shape() = default;
-    row_shape(const machine *m, int64_t row_length, bool across)
-        : team(shape_team(m, ceil_div(row_length, ROW_VALUES), across)), length(row_length),
-          segments(ceil_div(length, team.members() * ROW_VALUES)) {}
+    row_shape(const machine *m, int64_t row_length, bool across, int values = ROW_VALUES)
+        : team(shape_team(m, ceil_div(row_length, values), across)), length(row_length),
+          segments(ceil_div(length, team.members() * values)) {}
 };
 
 /* One member's share of a segment: runs of N elements that are `step` apart. */
-template <int N>
+template <int N, int VALUES = ROW_VALUES>
 struct row_share {
-    static constexpr int RUNS = ROW_VALUES / N;
+    static constexpr int RUNS = VALUES / N;
     int64_t first;
     int step, remaining;
 
@@ -165,16 +162,20 @@ struct row_share {
 
     /* What lies past the row's end is zero. */
     template <typename T>
-    DEVICE void load(const T *row, int64_t stride, float (&values)[ROW_VALUES]) const {
-        packet<T, N> runs[RUNS];
+    DEVICE void fetch(const T *row, int64_t stride, packet<T, N> (&runs)[RUNS]) const {
         UNROLLED_FOR (run, RUNS)
             runs[run] = load_if<N>(has(run), address(row, stride, run));
+    }
+    template <typename T>
+    DEVICE void load(const T *row, int64_t stride, float (&values)[VALUES]) const {
+        packet<T, N> runs[RUNS];
+        fetch(row, stride, runs);
         UNROLLED_FOR (run, RUNS)
             load_floats(runs[run].at, part<N>(values, run));
     }
 
     template <typename T>
-    DEVICE void store(T *row, int64_t stride, float (&values)[ROW_VALUES]) const {
+    DEVICE void store(T *row, int64_t stride, float (&values)[VALUES]) const {
         UNROLLED_FOR (run, RUNS)
             if (has(run))
                 store_floats(address(row, stride, run), part<N>(values, run));

@@ -62,6 +62,18 @@ ops_status map_tiles(CUtensorMap *map, const tma_tensor *t, const int *box) {
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
+const char *describe_windows(tma_windows *w, int axis, tma_filter_axis filter, bool deep) {
+    enum { MOST_STRIDE = 8, SPAN = 256, DEEP_SPAN = 32 }; /* of corners, and of the taps' offsets */
+    int64_t span = deep ? DEEP_SPAN : SPAN, lower = -filter.pad;
+    int64_t upper = lower + (filter.out - 1) * filter.stride - (filter.in - 1);
+    if (min64(lower, upper) < -span / 2 || max64(lower, upper) >= span / 2 ||
+        (filter.taps - 1) * filter.dilation >= span || filter.stride > MOST_STRIDE ||
+        filter.in > TMA_MOST_COORDINATE)
+        return "the padding, stride or dilation is beyond what TMA takes";
+    w->lower[axis] = (int)lower, w->upper[axis] = (int)upper, w->stride[axis] = (int)filter.stride;
+    return NULL;
+}
+
 ops_status map_windows(CUtensorMap *map, const tma_tensor *t, const tma_windows *w, int pixels) {
     encoding e;
     TRY(prepare(t, &e));

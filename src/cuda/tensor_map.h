@@ -8,6 +8,10 @@
 
 enum { TMA_MAX_RANK = 5, TMA_SPATIAL = 3, TMA_ALIGNMENT = 16 };
 
+/* Coordinates are 32-bit, and a last box may reach past the end. */
+#define TMA_MOST_COORDINATE ((int64_t)INT32_MAX - 1024)
+#define TMA_MOST_STRIDE_BYTES (((int64_t)1 << 40) - 1)
+
 /* Axes start with the innermost, which is contiguous. The data and the other strides are multiples
  * of TMA_ALIGNMENT bytes, except along an axis of size 1. Elements outside load as zero and are not
  * stored. */
@@ -28,6 +32,15 @@ ops_status map_tiles(CUtensorMap *map, const tma_tensor *t, const int *box);
 typedef struct tma_windows {
     int lower[TMA_SPATIAL], upper[TMA_SPATIAL], stride[TMA_SPATIAL];
 } tma_windows;
+
+/* One axis of a filter: output i and tap t meet input i * stride + t * dilation - pad. */
+typedef struct tma_filter_axis {
+    int64_t in, out, taps, stride, dilation, pad;
+} tma_filter_axis;
+
+/* Sets the windows along one axis. Returns why TMA cannot walk them, or null. `deep` images have
+ * three axes. */
+const char *describe_windows(tma_windows *w, int axis, tma_filter_axis filter, bool deep);
 
 /* A load gives 128 bytes of channels for each of `pixels` windows. */
 ops_status map_windows(CUtensorMap *map, const tma_tensor *t, const tma_windows *w, int pixels);

@@ -7,9 +7,8 @@
 #define OPS_CUDA_WGMMA_CUH
 
 /* An asm statement names each register, so the lists are spelled out. */
-#define NAMES_32                                                                                   \
-    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"                                       \
-    "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_64                                                                                   \
     NAMES_32 ","                                                                                   \
              "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"                    \
@@ -23,11 +22,12 @@
              "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,"        \
              "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define SUMS_4(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
-#define SUMS_16(as, i) SUMS_4(as, i), SUMS_4(as, i + 4), SUMS_4(as, i + 8), SUMS_4(as, i + 12)
-#define SUMS_32(as) SUMS_16(as, 0), SUMS_16(as, 16)
-#define SUMS_64(as) SUMS_32(as), SUMS_16(as, 32), SUMS_16(as, 48)
-#define SUMS_96(as) SUMS_64(as), SUMS_16(as, 64), SUMS_16(as, 80)
-#define SUMS_128(as) SUMS_96(as), SUMS_16(as, 96), SUMS_16(as, 112)
+#define SIXTEEN(as, i) SUMS_4(as, i), SUMS_4(as, i + 4), SUMS_4(as, i + 8), SUMS_4(as, i + 12)
+#define SUMS_16(as) SIXTEEN(as, 0)
+#define SUMS_32(as) SUMS_16(as), SIXTEEN(as, 16)
+#define SUMS_64(as) SUMS_32(as), SIXTEEN(as, 32), SIXTEEN(as, 48)
+#define SUMS_96(as) SUMS_64(as), SIXTEEN(as, 64), SIXTEEN(as, 80)
+#define SUMS_128(as) SUMS_96(as), SIXTEEN(as, 96), SIXTEEN(as, 112)
 
 #define WGMMA_AS(columns, depth, type, count, flag, factors, across, ...)                          \
     asm volatile("{ .reg .pred add; setp.ne.b32 add, " flag ", 0;\n"                               \
@@ -85,8 +85,9 @@ DEVICE void wgmma(int (&sums)[N / 2], uint64_t a, uint64_t b, bool add) {
 /* The first factor is in registers, as for mma(). */
 template <typename T, int N, bool B_ACROSS = false>
 DEVICE void wgmma(float (&sums)[N / 2], const uint32_t (&a)[4], uint64_t b, bool add) {
-    static_assert(N % 64 == 0 && N <= 256);
+    static_assert((N == 32 || N % 64 == 0) && N <= 256);
 #define FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)B_ACROSS)
+    WGMMA(32, 16, "%16", "{%17,%18,%19,%20}, %21", ", %22", FACTORS);
     WGMMA(64, 32, "%32", "{%33,%34,%35,%36}, %37", ", %38", FACTORS);
     WGMMA(128, 64, "%64", "{%65,%66,%67,%68}, %69", ", %70", FACTORS);
     WGMMA(192, 96, "%96", "{%97,%98,%99,%100}, %101", ", %102", FACTORS);

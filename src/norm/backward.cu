@@ -52,7 +52,7 @@ struct any_term {
     DEVICE float operator()(const term_place &at) const {
         if (term <= TERM_INV_STD)
             return term == TERM_MEAN ? n.load(DNORM_MEAN, at.of[DNORM_X])
-                                     : n.inv_std(at.of[DNORM_X]);
+                                     : n.as_inv_std(n.load(DNORM_INV_STD, at.of[DNORM_X]));
         auto load = [&](int tensor) { return n.load(tensor, at.of[tensor]); };
         float x = load(DNORM_X), residual = load(DNORM_RESIDUAL), dz = load(DNORM_DY);
         float scale = n.load(DNORM_SCALE, at.of[AT_SCALE], 1), inv_std = of_group(TERM_INV_STD, at);
@@ -101,7 +101,8 @@ ops_status run(const launch *l) {
 }
 
 const solver any = {"norm_backward.cuda_any", nullptr, propose, run};
-const solver *const solvers[] = {&dnorm_cuda_rows, &dnorm_cuda_channels, &any, nullptr};
+const solver *const solvers[] = {&dnorm_cuda_rows, &dnorm_cuda_held, &dnorm_cuda_channels, &any,
+                                 nullptr};
 
 } // namespace
 

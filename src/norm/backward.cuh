@@ -9,8 +9,13 @@
 
 extern "C" {
 #include "norm/backward.h"
-extern const solver dnorm_cuda_rows, dnorm_cuda_channels;
+extern const solver dnorm_cuda_rows, dnorm_cuda_held, dnorm_cuda_channels;
 }
+
+/* z = inv_std * scale * (x - mean) + shift */
+struct channel_terms {
+    float mean, inv_std, scale, shift;
+};
 
 struct dnorm_job {
     void *data[DNORM_TENSORS]; /* null if absent */
@@ -33,16 +38,54 @@ struct dnorm_job {
     DEVICE float load(int tensor, int64_t offset, float absent = 0) const {
         return load_or(absent, dtype[tensor], data[tensor], offset);
     }
-    DEVICE float inv_std(int64_t offset) const {
-        float stored = load(DNORM_INV_STD, offset);
+    DEVICE float as_inv_std(float stored) const {
         return given_statistics ? __frsqrt_rn(stored + epsilon) : stored;
     }
+    DEVICE pending_float request(int tensor, int64_t offset, float absent = 0) const {
+        return {absent, dtype[tensor], data[tensor], offset};
+    }
 };
+
+/* A channel's terms, on their way. */
+struct pending_terms {
+    pending_float mean, inv_std, scale, shift;
+
+    pending_terms() = default;
+    DEVICE pending_terms(const dnorm_job &n, int64_t image, int64_t channel, int64_t group) {
+        const int64_t *across = n.view[CHANNELS].stride, *down = n.view[IMAGES].stride;
+        mean = n.request(DNORM_MEAN, image * down[DNORM_MEAN] + group * across[DNORM_MEAN]);
+        inv_std =
+            n.request(DNORM_INV_STD, image * down[DNORM_INV_STD] + group * across[DNORM_INV_STD]);
+        scale = n.request(DNORM_SCALE, channel * across[DNORM_SCALE], 1);
+        shift = n.request(DNORM_SHIFT, channel * across[DNORM_SHIFT]);
+    }
+    DEVICE channel_terms await(const dnorm_job &n) {
+        return {mean.await(), n.as_inv_std(inv_std.await()), scale.await(), shift.await()};
+    }
+};
+
+/* Turns dy into dz, with one branch for all N values. The usual activations are inlined. */
+template <int N>
+DEVICE void chain_all(const device_derivative &act, const float (&z)[N], float (&d)[N]) {
+    if (act.kind <= OPS_ACT_CLAMP) {
+        UNROLLED_FOR (i, N)
+            d[i] = chain_as<OPS_ACT_CLAMP>(act, z[i], d[i]);
+    } else if (act.kind == OPS_ACT_SILU) {
+        UNROLLED_FOR (i, N)
+            d[i] = chain_as<OPS_ACT_SILU>(act, z[i], d[i]);
+    } else {
+        UNROLLED_FOR (i, N)
+            d[i] = chain_fused(act, z[i], d[i]);
+    }
+}
 
 /* The sums of something, and of that times `normal`. */
 struct alignas(8) sum_pair {
     float plain, weighted;
 
+    DEVICE void add(float value, float weight) {
+        plain += value, weighted = fmaf(value, weight, weighted);
+    }
     DEVICE sum_pair operator+(const sum_pair &other) const {
         return {plain + other.plain, weighted + other.weighted};
     }

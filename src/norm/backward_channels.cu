@@ -47,9 +47,8 @@ struct channels_job {
     bool measures, applies;
 };
 
-/* z = gain * (x - mean) + shift */
-struct terms {
-    float mean, inv_std, scale, shift, offset, slope;
+struct terms : channel_terms {
+    float offset, slope;
 };
 
 /* N elements move at once; with ACROSS they are different channels. */
@@ -80,31 +79,6 @@ struct worker {
                in_image * (ACROSS || N == 1 ? n.view[PIXELS].stride[tensor] : N);
     }
 
-    DEVICE terms terms_of(int64_t channel) const {
-        const int64_t *across = n.view[CHANNELS].stride, *down = n.view[IMAGES].stride;
-        const int64_t group = g.group_channels.quotient(channel);
-        return {n.load(DNORM_MEAN, set * down[DNORM_MEAN] + group * across[DNORM_MEAN]),
-                n.inv_std(set * down[DNORM_INV_STD] + group * across[DNORM_INV_STD]),
-                n.load(DNORM_SCALE, channel * across[DNORM_SCALE], 1),
-                n.load(DNORM_SHIFT, channel * across[DNORM_SHIFT])};
-    }
-
-    /* Turns dy into dz, where z holds all but the residual. */
-    DEVICE void chain(float (&z)[N], const packet<T, N> &residual, float (&d)[N]) const {
-        UNROLLED_FOR (i, N)
-            z[i] += float(residual.at[i]);
-        if (n.act.kind <= OPS_ACT_CLAMP) {
-            UNROLLED_FOR (i, N)
-                d[i] = chain_as<OPS_ACT_CLAMP>(n.act, z[i], d[i]);
-        } else if (n.act.kind == OPS_ACT_SILU) {
-            UNROLLED_FOR (i, N)
-                d[i] = chain_as<OPS_ACT_SILU>(n.act, z[i], d[i]);
-        } else {
-            UNROLLED_FOR (i, N)
-                d[i] = chain_fused(n.act, z[i], d[i]);
-        }
-    }
-
     /* Calls visit(run, x - mean, dz, gain) for the thread's runs. */
     template <typename Visit>
     DEVICE void each_run(const terms *table, Visit visit) const {
@@ -130,8 +104,11 @@ struct worker {
                 UNROLLED_FOR (i, N)
                     centred[i] -= mean[i % OWN],
                         z[i] = fmaf(centred[i], gain[i % OWN], shift[i % OWN]);
-                if (n.act.kind != OPS_ACT_NONE)
-                    chain(z, loaded[r][DNORM_RESIDUAL], d);
+                if (n.act.kind != OPS_ACT_NONE) {
+                    UNROLLED_FOR (i, N)
+                        z[i] += float(loaded[r][DNORM_RESIDUAL].at[i]);
+                    chain_all(n.act, z, d);
+                }
                 visit(first + r * g.rows, centred, d, gain);
             }
         }
@@ -146,10 +123,8 @@ struct worker {
         sum_pair sums[OWN] = {};
         if (active)
             each_run(table, [&](int, auto &centred, auto &d, auto &) {
-                UNROLLED_FOR (i, N) {
-                    sum_pair &s = sums[i % OWN];
-                    s = {s.plain + d[i], fmaf(d[i], centred[i], s.weighted)};
-                }
+                UNROLLED_FOR (i, N)
+                    sums[i % OWN].add(d[i], centred[i]);
             });
         const int next_row = g.channels_last ? g.lanes : 1;
         for (int left = g.rows, half; left > 1; left = half) {
@@ -229,7 +204,8 @@ __launch_bounds__(THREADS,
         average =
             job.averages[job.tile.group_channels.quotient(w.set * job.tile.channels + channel)];
     if (has_channel)
-        own = w.terms_of(channel);
+        own = {pending_terms(job.norm, w.set, channel, job.tile.group_channels.quotient(channel))
+                   .await(job.norm)};
     if (job.measures) {
         __syncthreads();
         w.measure(table);
@@ -331,8 +307,9 @@ double fused_seconds(const request *r, const tiling &g) {
 void propose(const request *r, offers *to) {
     const dnorm_problem *p = (const dnorm_problem *)r->problem;
     const bool chunks = has_chunks_along(r, has_channels_last(p) ? CHANNELS : PIXELS);
-    const bool has_clusters = r->machine->capability >= HOPPER && CAN_START_EARLY;
-    const int most = r->reproducible || !needs_averages(p) ? 0 : has_clusters ? TEAM_BLOCKS : 1;
+    const int most = r->reproducible || !needs_averages(p) ? 0
+                     : has_clusters(r->machine)            ? TEAM_BLOCKS
+                                                           : 1;
     for (int slices = 0; slices <= most; slices = slices ? 2 * slices : 1) {
         const tiling g = lay_out(r->machine, p, chunks, slices);
         if (slices && (g.width > THREADS || g.slices.size != slices))

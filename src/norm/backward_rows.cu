@@ -2,8 +2,11 @@
  * the rows in turn. A thread keeps to its columns, so their scale and their running dscale and
  * dshift stay in registers; a second kernel adds up those of the teams.
  *
- * That leaves no registers for the next row, so it is fetched into the L2 cache meanwhile. */
+ * That leaves no registers for the next row, so the chunks of x and dy for it wait in
+ * shared memory, and those of a residual and dsum in the L2 cache. */
 #include "norm/backward.cuh"
+
+#include <initializer_list>
 
 namespace {
 
@@ -64,10 +67,37 @@ struct columns {
                 store_gradient(address(tensor, row, run), part<N>(values, run), n.accumulate);
     }
     DEVICE void prefetch(int64_t row) const {
-        UNROLLED_FOR (tensor, DNORM_DSUM + 1)
-            UNROLLED_FOR (run, RUNS)
-                if (N > 1 && n.data[tensor] && has(run))
-                    asm volatile("prefetch.global.L2 [%0];" ::"l"(address(tensor, row, run)));
+        for (int tensor : {DNORM_RESIDUAL, DNORM_DSUM})
+            if (N > 1 && n.data[tensor]) {
+                UNROLLED_FOR (run, RUNS)
+                    if (has(run))
+                        asm volatile("prefetch.global.L2 [%0];" ::"l"(address(tensor, row, run)));
+            }
+    }
+
+    /* Shared memory has the thread's runs of x, and then of dy. No other thread reads them. */
+    DEVICE static T *staged(int run) {
+        extern __shared__ __align__(CACHE_LINE_BYTES) uint4 next_row[];
+        return (T *)(next_row + run * blockDim.x + threadIdx.x);
+    }
+    DEVICE void fetch(int64_t row, bool exists) const {
+        UNROLLED_FOR (i, N > 1 ? 2 * RUNS : 0) {
+            const int tensor = i < RUNS ? DNORM_X : DNORM_DY;
+            const bool inside = exists && has(i % RUNS);
+            copy_async(shared_address(staged(i)),
+                       inside ? address(tensor, row, i % RUNS) : n.data[tensor],
+                       inside ? CHUNK_BYTES : 0);
+        }
+        commit_copies();
+    }
+    DEVICE void take(int64_t row, bool exists, float (&x)[VALUES], float (&dy)[VALUES]) const {
+        if (N == 1)
+            return load(DNORM_X, row, exists, x), load(DNORM_DY, row, exists, dy);
+        await_copies<0>();
+        UNROLLED_FOR (run, RUNS) {
+            load_floats(staged(run), part<N>(x, run));
+            load_floats(staged(RUNS + run), part<N>(dy, run));
+        }
     }
 };
 
@@ -81,28 +111,28 @@ __global__ __launch_bounds__(RESIDENT_THREADS<VALUES>,
     float scale[VALUES];
     sum_pair sums[VALUES] = {};
     follow_earlier_kernels();
+    own.fetch(t.index, t.index < rows);
     UNROLLED_FOR (i, VALUES)
         scale[i] = own.has(i / N)
                        ? n.load(DNORM_SCALE, own.column(i) * n.view[PIXELS].stride[DNORM_SCALE], 1)
                        : 0;
 
-    auto statistics_of = [&](int64_t row) {
-        const int64_t *down = n.view[IMAGES].stride, at = row < rows ? row : 0;
-        return float2{n.load(DNORM_MEAN, at * down[DNORM_MEAN]),
-                      n.load(DNORM_INV_STD, at * down[DNORM_INV_STD])};
+    auto request = [&](int tensor, int64_t row) {
+        return n.request(tensor, (row < rows ? row : 0) * n.view[IMAGES].stride[tensor]);
     };
-    float2 next = statistics_of(t.index);
+    pending_float next_mean = request(DNORM_MEAN, t.index),
+                  next_inv_std = request(DNORM_INV_STD, t.index);
 
     for (int64_t start = 0; start < n.view[IMAGES].size; start += job.teams) {
-        const int64_t row = start + t.index;
+        const int64_t row = start + t.index, next = row + job.teams;
         const bool exists = row < rows;
-        const float mean = next.x, inv_std = next.y;
+        const float mean = next_mean.await(), inv_std = next_inv_std.await();
+        next_mean = request(DNORM_MEAN, next), next_inv_std = request(DNORM_INV_STD, next);
         float normal[VALUES], g[VALUES];
-        own.load(DNORM_X, row, exists, normal);
-        own.load(DNORM_DY, row, exists, g);
-        if (row + job.teams < rows)
-            own.prefetch(row + job.teams);
-        next = statistics_of(row + job.teams);
+        own.take(row, exists, normal, g);
+        own.fetch(next, next < rows);
+        if (next < rows)
+            own.prefetch(next);
         own.add(DNORM_RESIDUAL, row, exists, normal);
         sum_pair along = {};
         UNROLLED_FOR (i, VALUES) {
@@ -169,13 +199,17 @@ ops_status run(const launch *l) {
     rows_job job = {l, team_for(l->machine, p, chunks), count_teams(l->machine, p, chunks),
                     has_parameter_gradients(p) ? (sum_pair *)l->shared : nullptr,
                     p->kind == OPS_KIND_LAYERNORM};
+    grid blocks = job.team.grid_for(job.teams);
+    if (chunks)
+        blocks.shared_bytes =
+            2 * blocks.threads * values_for(p, chunks) * float_bytes(p->dtype[DNORM_X]);
     TRY(with_access(p->dtype[DNORM_X], chunks, [&](auto zero, auto width) {
         using T = decltype(zero);
         constexpr int N = decltype(width)::value, MOST = N > 1 ? MOST_VALUES : USUAL_VALUES;
         return launch_kernel(l,
                              values_for(p, chunks) == MOST ? chain_rows<T, N, MOST>
                                                            : chain_rows<T, N, USUAL_VALUES>,
-                             job.team.grid_for(job.teams), job);
+                             blocks, job);
     }));
     return job.partial ? store_column_sums(l, job.partial, job.teams, PIXELS) : OPS_OK;
 }

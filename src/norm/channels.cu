@@ -10,10 +10,12 @@
 
 namespace {
 
-constexpr int THREADS = 256, BLOCKS_PER_PROCESSOR = 4;
-constexpr int RUNS = 4;        /* loads that a thread has under way */
+constexpr int THREADS = 256, BLOCKS_PER_PROCESSOR = 2;
+constexpr int RUNS = 8;        /* loads that a thread has under way */
 constexpr int SLICE_RUNS = 16; /* the fewest for which a thread is worth its share of the merging */
 constexpr int MERGING_THREADS = 128;
+constexpr double TRAINING_PASSES = 3.7;   /* three, at the share of the bandwidth that they reach */
+constexpr double TRAINING_SECONDS = 8e-6; /* the latency of the three kernels */
 
 struct channel_grid {
     bool nhwc;
@@ -226,13 +228,9 @@ __global__ __launch_bounds__(THREADS) void normalize_nchw(const __grid_constant_
         });
 }
 
-bool is_nhwc(const channel_view &v) {
-    return v.nhwc && (!v.nchw || v.pixels == 1);
-}
-
 channel_grid lay_out(const machine *m, const norm_problem *p, int run) {
     const channel_view &v = p->view;
-    channel_grid g = {is_nhwc(v), v.images, v.pixels, v.channels, v.channels / v.groups};
+    channel_grid g = {is_nhwc(&v), v.images, v.pixels, v.channels, v.channels / v.groups};
     g.groups = v.groups;
     if (!g.nhwc) {
         g.plane_runs = v.pixels / run;
@@ -265,14 +263,11 @@ const char *refuse(const request *r) {
 void propose(const request *r, offers *to) {
     const norm_problem *p = (const norm_problem *)r->problem;
     const ops_dtype dtype = p->dtype[NORM_X];
-    bool chunks =
-        (is_nhwc(p->view) ? p->view.channels : p->view.pixels) % chunk_elements(dtype) == 0;
-    for (int t : {NORM_X, NORM_RESIDUAL, NORM_Y})
-        chunks = chunks && starts_at_chunk(r, t);
+    const bool chunks = has_dense_chunks(r);
     channel_grid g = lay_out(r->machine, p, chunks ? chunk_elements(dtype) : 1);
-    double passes = p->given_statistics ? 2 : 3;
+    const double passes = p->given_statistics ? 2 : TRAINING_PASSES;
     config c = {{chunks}};
-    c.seconds = (passes - 1) * CUDA_LAUNCH_SECONDS +
+    c.seconds = (p->given_statistics ? CUDA_LAUNCH_SECONDS : TRAINING_SECONDS) +
                 cuda_memory_seconds(r->machine, passes * norm_elements(p) * float_bytes(dtype));
     if (!p->given_statistics)
         c.shared_bytes = statistics_bytes(g) +

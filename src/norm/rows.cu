@@ -110,12 +110,7 @@ const char *refuse(const request *r) {
 
 void propose(const request *r, offers *to) {
     const norm_problem *p = (const norm_problem *)r->problem;
-    const loop &along = p->members.loops[0];
-    bool chunks = p->groups.rank == 1 && along.size % chunk_elements(p->dtype[NORM_X]) == 0;
-    for (int t = 0; t <= NORM_SUM; t++)
-        chunks = chunks && (!p->dtype[t] || (along.stride[t] == 1 && starts_at_chunk(r, t) &&
-                                             steps_by_chunks(&p->groups, 0, t, p->dtype[t])));
-    offer_streaming(r, to, chunks, 2 * norm_elements(p), p->dtype[NORM_X]);
+    offer_streaming(r, to, has_row_chunks(r), 2 * norm_elements(p), p->dtype[NORM_X]);
 }
 
 ops_status run(const launch *l) {

@@ -35,8 +35,11 @@ struct norm_job {
     DEVICE float load(int tensor, int64_t offset, float absent = 0) const {
         return load_or(absent, dtype[tensor], data[tensor], offset);
     }
+    DEVICE pending_float request(int tensor, int64_t channel, float absent = 0) const {
+        return {absent, dtype[tensor], data[tensor], channel * vector_stride[tensor]};
+    }
     DEVICE float of_channel(int tensor, int64_t channel, float absent = 0) const {
-        return load(tensor, channel * vector_stride[tensor], absent);
+        return request(tensor, channel, absent).value();
     }
     DEVICE void store(int tensor, int64_t offset, float value) const {
         if (data[tensor])
@@ -95,9 +98,9 @@ struct deviations {
     }
     /* Moves `mean` if the group is centred, and returns the variance. */
     DEVICE float settle(float count, bool centred, float &mean) const {
-        float correction = centred ? sum / count : 0;
+        const float share = 1 / count, correction = centred ? sum * share : 0;
         mean += correction;
-        return clamp_keeping_nan(squares / count - correction * correction, 0, INFINITY);
+        return clamp_keeping_nan(squares * share - correction * correction, 0, INFINITY);
     }
 };
 

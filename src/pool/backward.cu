@@ -11,8 +11,11 @@ extern "C" {
 
 namespace {
 
+enum { KNOB_CHUNKS, KNOB_HALVING };
+
 constexpr int SIDE = 2, SQUARE = SIDE * SIDE; /* of a patch, and of a batch of windows */
 constexpr int BLOCKS_PER_PROCESSOR = 10;
+constexpr double GATHER_SLOWDOWN = 1.2; /* from finding the windows over a patch */
 
 /* Like windows_over(), in the arithmetic that a GPU is quick at. */
 struct cover {
@@ -51,7 +54,7 @@ DEVICE float counted(const dpool_job &job, int axis, int out) {
 template <typename T, bool CHUNKS, typename Stored, bool AVERAGE>
 struct patch {
     static constexpr int N = RUN<T>;
-    using codes = packet<code_of<Stored>, N * sizeof(Stored) / sizeof(code_of<Stored>)>;
+    using codes = packed_codes<T, Stored>;
     const dpool_job &job;
     const place own;
     const int channels, top, left;
@@ -64,14 +67,6 @@ struct patch {
           top(own.at[HEIGHT] * SIDE), left(own.at[WIDTH] * SIDE) {
         UNROLLED_FOR (i, SIDE)
             down[i] = cover(job, HEIGHT, top + i), along[i] = cover(job, WIDTH, left + i);
-    }
-
-    /* Bytes are compared where they lie in their words: apart, they would fill the registers. */
-    DEVICE static bool is_winner(const codes &winners, int c, Stored code) {
-        if constexpr (sizeof(Stored) == 1)
-            return ((winners.at[c / 4] ^ code * 0x01010101U) & 0xffU << c % 4 * 8) == 0;
-        else
-            return winners.at[c] == code;
     }
 
     DEVICE void add_window(int h, int w, const packet<T, N> &loaded, const codes &winners,
@@ -163,13 +158,19 @@ void propose(const request *r, offers *to) {
             out = p.batch * round_up(p.channels, chunk_elements(p.dtype));
     for (const pool_axis &a : p.axis)
         in *= a.in, out *= a.out;
-    config c = {{has_chunks(r, DPOOL_X, p.x) && has_chunks(r, DPOOL_DY, p.y) &&
-                 has_chunks(r, DPOOL_DX, b->dx)}};
-    c.shared_bytes = out * code_bytes(p);
-    c.seconds = CUDA_LAUNCH_SECONDS +
-                cuda_memory_seconds(r->machine, (double)((c.shared_bytes ? 2 * in : in) + out) *
-                                                    float_bytes(p.dtype));
-    offer(to, &c);
+    const bool chunks = has_chunks(r, DPOOL_X, p.x) && has_chunks(r, DPOOL_DY, p.y) &&
+                        has_chunks(r, DPOOL_DX, b->dx);
+    const double bytes =
+        (double)((p.mode == OPS_POOL_MAX ? 2 * in : in) + out) * float_bytes(p.dtype);
+    for (int halving = 0; halving <= (chunks && is_halving(p)); halving++) {
+        config c = {{chunks, halving}};
+        c.shared_bytes = out * code_bytes(p);
+        c.seconds = CUDA_LAUNCH_SECONDS +
+                    cuda_memory_seconds(r->machine, bytes) * (halving  ? 1
+                                                              : chunks ? GATHER_SLOWDOWN
+                                                                       : ELEMENT_SLOWDOWN);
+        offer(to, &c);
+    }
 }
 
 dpool_job job_of(const launch *l, int64_t runs, bool channels_last) {
@@ -205,6 +206,8 @@ ops_status run(const launch *l) {
     job.threads = {p.batch, a[DEPTH].out, a[HEIGHT].out, a[WIDTH].out, runs, channels_last};
     if (p.mode == OPS_POOL_MAX)
         TRY(write_codes(l, job));
+    if (l->config->knob[KNOB_HALVING])
+        return gather_halving(l, job);
     job.threads = {p.batch, a[DEPTH].in,  ceil_div(a[HEIGHT].in, SIDE), ceil_div(a[WIDTH].in, SIDE),
                    runs,    channels_last};
     return with_codes(l, [&](auto zero, auto chunks, auto code) {
@@ -219,7 +222,7 @@ ops_status run(const launch *l) {
 }
 
 const solver windows = {"pool_backward.cuda", nullptr, propose, run};
-const solver *const solvers[] = {&windows, nullptr};
+const solver *const solvers[] = {&windows, &dpool_cuda_bands, &dpool_cuda_global, nullptr};
 
 } // namespace
 

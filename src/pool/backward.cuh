@@ -11,6 +11,7 @@
 
 extern "C" {
 #include "pool/backward.h"
+extern const solver dpool_cuda_bands, dpool_cuda_global;
 }
 
 constexpr int POOL_THREADS = 64;
@@ -79,6 +80,18 @@ constexpr int RUN = CHUNK_BYTES / sizeof(T);
 template <typename Stored>
 using code_of = std::conditional_t<sizeof(Stored) == 1, uint32_t, Stored>;
 
+/* The codes of a run. Bytes stay in their words: apart, they would fill the registers. */
+template <typename T, typename Stored>
+using packed_codes = packet<code_of<Stored>, RUN<T> * sizeof(Stored) / sizeof(code_of<Stored>)>;
+
+template <typename Codes, typename Stored>
+DEVICE bool is_winner(const Codes &winners, int c, Stored code) {
+    if constexpr (sizeof(Stored) == 1)
+        return ((winners.at[c / 4] ^ code * 0x01010101U) & 0xffU << c % 4 * 8) == 0;
+    else
+        return winners.at[c] == code;
+}
+
 template <typename T, bool CHUNKS>
 DEVICE packet<T, RUN<T>> load_run(const T *from, int64_t step, int channels) {
     packet<T, RUN<T>> loaded;
@@ -115,5 +128,9 @@ ops_status with_codes(const launch *l, F f) {
 }
 
 ops_status write_codes(const launch *l, const dpool_job &job);
+
+/* A faster gather, for tensors in chunks and the windows that is_halving() accepts. */
+bool is_halving(const pool_problem &p);
+ops_status gather_halving(const launch *l, const dpool_job &job);
 
 #endif

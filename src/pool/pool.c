@@ -196,7 +196,7 @@ static ops_status analyze(const void *untyped, void *problem) {
         return UNSUPPORTED("the type of x (%s) must be f32, f16, bf16, u8 or s8",
                            dtype_names[dtype]);
     if (args->zero_point)
-        return INVALID("zero_point must be null, since x's type (%s) is not u8 or s8",
+        return INVALID("zero_point must be null, since the type of x (%s) is not u8 or s8",
                        dtype_names[dtype]);
     return check_float("y", args->y);
 }

@@ -6,6 +6,7 @@
 
 extern "C" {
 #include "pool/pool.h"
+extern const solver pool_cuda_bands;
 }
 
 struct pool_geometry {
@@ -48,6 +49,84 @@ struct span {
         padded_count = taps_before((int)(a.in + a.pad_after));
     }
 };
+
+/* An axis whose windows are all alike and have no gaps. */
+struct plain_axis {
+    int in, out, taps, stride, pad_before, padded_end;
+
+    plain_axis() = default;
+    plain_axis(const pool_axis &a)
+        : in((int)a.in), out((int)a.out), taps((int)a.taps), stride((int)a.stride),
+          pad_before((int)a.pad_before), padded_end((int)(a.in + a.pad_after)) {}
+
+    DEVICE int start(int window) const {
+        return window * stride - pad_before;
+    }
+    DEVICE int first(int window) const {
+        return max(start(window), 0);
+    }
+    DEVICE int end(int window) const {
+        return min(start(window) + taps, in);
+    }
+    DEVICE int counted(int window, bool count_pad) const {
+        return count_pad ? min(taps, padded_end - start(window)) : end(window) - first(window);
+    }
+};
+
+/* Windows that slide over the height and the width alone. */
+struct plain_windows {
+    plain_axis down, along;
+    int fixed_divisor;
+    bool count_pad;
+
+    plain_windows() = default;
+    plain_windows(const pool_problem &p)
+        : down(p.axis[HEIGHT]), along(p.axis[WIDTH]), fixed_divisor(p.divisor),
+          count_pad(p.count_pad) {}
+
+    static bool describe(const pool_problem &p) {
+        const pool_axis &deep = p.axis[DEPTH];
+        for (const pool_axis &a : p.axis)
+            if (a.adaptive || (a.dilation > 1 && a.taps > 1))
+                return false;
+        return deep.in == 1 && deep.out == 1 && deep.taps == 1;
+    }
+
+    DEVICE float divisor_at(int h, int w) const {
+        return (float)(fixed_divisor ? fixed_divisor
+                                     : down.counted(h, count_pad) * along.counted(w, count_pad));
+    }
+};
+
+/* Whether the one window of an image is all of it. */
+inline bool is_global(const pool_problem &p) {
+    for (const pool_axis &a : p.axis)
+        if (a.out > 1 || window_of(&a, 0).count < a.in)
+            return false;
+    return true;
+}
+
+/* From one pixel to the next in a tensor of x's shape, or 0 unless they are evenly spaced. */
+inline int64_t pixel_stride(const pool_problem &p, const image_strides &s) {
+    int64_t stride = 0, pixels = 1;
+    for (int axis = WIDTH; axis >= DEPTH; pixels *= p.axis[axis--].in) {
+        stride = pixels == 1 ? s.axis[axis] : stride;
+        if (p.axis[axis].in > 1 && s.axis[axis] != pixels * stride)
+            return 0;
+    }
+    return stride;
+}
+
+/* Those of x and y. */
+inline double pooled_elements(const pool_problem &p) {
+    double in = 1, out = 1;
+    for (const pool_axis &a : p.axis)
+        in *= (double)a.in, out *= (double)a.out;
+    return (in + out) * (double)(p.batch * p.channels);
+}
+
+/* For cost models: how much longer it takes to move single elements than chunks. */
+constexpr double ELEMENT_SLOWDOWN = 2;
 
 /* The request is for a problem that starts with a pool_problem. */
 inline bool has_chunks(const request *r, int operand, const image_strides &s) {

@@ -11,9 +11,13 @@
 namespace {
 
 constexpr int THREADS = 128, PLANES = 4, TILE = 3;
-constexpr int TEAM_WINDOW = 64;  /* a window with more elements gets a team... */
-constexpr int MEMBER_SHARE = 16; /* ...with one member for so many of them */
+constexpr int BUSY_THREADS = 256; /* the fewest that keep a processor busy */
+constexpr int TEAM_WINDOW = 64;   /* a window with more elements gets a team... */
+constexpr int MEMBER_SHARE = 16;  /* ...with one member for so many of them */
 
+constexpr int MEMBER_LOADS = 4; /* that are under way at once */
+
+enum { KNOB_CHUNKS, KNOB_MEMBERS };
 enum method { AVERAGE, MAXIMUM, INDEXED_MAXIMUM };
 
 struct pool_job : pool_geometry {
@@ -21,6 +25,8 @@ struct pool_job : pool_geometry {
     void *y, *indices;
     radix channel_runs;
     team_shape team;
+    int64_t tap_stride; /* in x, if the one window is the image and its pixels are evenly spaced;
+                           else 0 */
     bool channels_last;
     int flip; /* the bit that makes an s8 the u8 that is 128 larger; 0 for u8 */
 };
@@ -272,22 +278,45 @@ __launch_bounds__(TEAM_THREADS) void pool_in_teams(const __grid_constant__ pool_
     const span *s = p.w.spans;
     const int64_t taps =
         p.channels ? (int64_t)s[DEPTH].count * s[HEIGHT].count * s[WIDTH].count : 0;
+    const int64_t corner = p.w.offset(job.p.x, 0, 0, 0);
     follow_earlier_kernels();
-    for (int64_t tap = t.member; tap < taps; tap += t.shape.members())
-        p.add(true, p.load(true, (const T *)job.x + p.tap_offset(job.p.x, tap)), tap);
+    for (int64_t first = t.member; first < taps; first += MEMBER_LOADS * t.shape.members()) {
+        auto tap = [&](int i) { return first + i * t.shape.members(); };
+        packet<T, p.N> loaded[MEMBER_LOADS];
+        UNROLLED_FOR (i, MEMBER_LOADS)
+            loaded[i] = p.load(tap(i) < taps,
+                               (const T *)job.x + (job.tap_stride ? corner + tap(i) * job.tap_stride
+                                                                  : p.tap_offset(job.p.x, tap(i))));
+        UNROLLED_FOR (i, MEMBER_LOADS)
+            p.add(tap(i) < taps, loaded[i], tap(i));
+    }
     UNROLLED_FOR (c, p.N)
         p.tallies[c] = t.reduce(p.tallies[c], [](auto a, auto b) { return a + b; });
     if (t.member == 0 && p.channels)
         p.store();
 }
 
+/* Small windows get teams too if they are whole images, whose taps are easy to find, and if lone
+ * threads would be too few or would read far apart. */
+int64_t team_members(const request *r, bool chunks) {
+    const pool_problem &p = *(const pool_problem *)r->problem;
+    int64_t taps = 1;
+    for (const pool_axis &a : p.axis)
+        taps *= min64(a.taps, a.in);
+    const bool are_few =
+        p.batch * p.channels / chunk_elements(p.dtype) < BUSY_THREADS * r->machine->processors;
+    const bool is_wanted = is_global(p) && !r->reproducible && (are_few || !chunks);
+    return taps > TEAM_WINDOW || is_wanted ? ceil_div(taps, MEMBER_SHARE) : 1;
+}
+
 void propose(const request *r, offers *to) {
     const pool_problem *p = (const pool_problem *)r->problem;
-    double in = 1, out = 1;
-    for (const pool_axis &a : p->axis)
-        in *= (double)a.in, out *= (double)a.out;
-    offer_streaming(r, to, has_chunks(r, POOL_X, p->x) && has_chunks(r, POOL_Y, p->y),
-                    (in + out) * (double)(p->batch * p->channels), p->dtype);
+    const bool chunks = has_chunks(r, POOL_X, p->x) && has_chunks(r, POOL_Y, p->y);
+    config c = {{chunks, team_members(r, chunks)}};
+    const double bytes = pooled_elements(*p) * (double)ops_dtype_size(p->dtype);
+    c.seconds = CUDA_LAUNCH_SECONDS +
+                cuda_memory_seconds(r->machine, bytes) * (chunks ? 1 : ELEMENT_SLOWDOWN);
+    offer(to, &c);
 }
 
 template <typename T, bool CHUNKS, method METHOD>
@@ -301,13 +330,14 @@ ops_status run_as(const launch *l) {
                     ceil_div(p.channels, pooler<T, CHUNKS, METHOD>::N)};
     job.channels_last = p.x.channel == 1;
     job.flip = p.dtype == OPS_S8 ? -INT8_MIN : 0;
-    int64_t windows = p.batch * job.channel_runs.size, taps = 1;
+    int64_t windows = p.batch * job.channel_runs.size;
     for (const pool_axis &a : p.axis)
-        windows *= a.out, taps *= min64(a.taps, a.in);
-    if (taps <= TEAM_WINDOW)
+        windows *= a.out;
+    job.tap_stride = is_global(p) ? pixel_stride(p, p.x) : 0;
+    if (l->config->knob[KNOB_MEMBERS] == 1)
         return launch_kernel(l, pool_alone<T, CHUNKS, METHOD>,
                              early_grid(ceil_div(windows, THREADS), THREADS), job);
-    job.team = shape_team(l->machine, ceil_div(taps, MEMBER_SHARE),
+    job.team = shape_team(l->machine, l->config->knob[KNOB_MEMBERS],
                           job.channels_last && job.channel_runs.size >= WARP / 2);
     return launch_kernel(l, pool_in_teams<T, CHUNKS, METHOD>, job.team.grid_for(windows), job);
 }
@@ -318,8 +348,9 @@ ops_status run_method(const launch *l) {
     if (p->mode == OPS_POOL_AVERAGE)
         return run_as<T, CHUNKS, AVERAGE>(l);
     /* The tallies of a chunk of bytes with their taps would not fit the registers. */
-    return p->index_dtype        ? run_as < T, CHUNKS && sizeof(T) != 1,
-           INDEXED_MAXIMUM > (l) : run_as<T, CHUNKS, MAXIMUM>(l);
+    constexpr bool INDEXED_CHUNKS = CHUNKS && sizeof(T) != 1;
+    return p->index_dtype ? run_as<T, INDEXED_CHUNKS, INDEXED_MAXIMUM>(l)
+                          : run_as<T, CHUNKS, MAXIMUM>(l);
 }
 
 ops_status run(const launch *l) {
@@ -332,7 +363,7 @@ ops_status run(const launch *l) {
 }
 
 const solver windows = {"pool.cuda", nullptr, propose, run};
-const solver *const solvers[] = {&windows, nullptr};
+const solver *const solvers[] = {&windows, &pool_cuda_bands, nullptr};
 
 } // namespace
 

@@ -57,7 +57,7 @@ static ops_status check_choice_of_scales(const ops_quantize_args *args) {
     const ops_tensor *scale = args->dynamic_scale, *zero = args->dynamic_zero_point;
     ops_dtype type = args->y->dtype;
     if (zero ? type == OPS_F8_E4M3 : dtypes[type].lowest == 0)
-        return INVALID("y's type (%s) %s dynamic_zero_point", dtype_names[type],
+        return INVALID("the type of y (%s) %s dynamic_zero_point", dtype_names[type],
                        zero ? "takes no" : "needs a");
     return zero ? check_shape("dynamic_zero_point", zero, scale->rank, scale->shape) : OPS_OK;
 }

@@ -1,6 +1,6 @@
 /* Copy, fill, gather and binary on CUDA. A thread takes one packet of y's innermost loop: 16 bytes
  * of the widest type where strides and alignment allow, and else one element. */
-#include "tensor/loops.cuh"
+#include "tensor/rows.cuh"
 
 #include <cmath>
 #include <initializer_list>
@@ -12,12 +12,12 @@ extern "C" {
 namespace {
 
 enum { KNOB_PACKET };
-constexpr int THREADS = 256, PACKET_BYTES = 16;
+constexpr int THREADS = 256;
 constexpr int64_t HIGHEST_S64 =
     (int64_t)0x1.fffffffffffffp62; /* as in dtypes[]: a double holds it */
 
 struct job {
-    stepped_nest<ELEMENTWISE_TENSORS> loops;
+    device_nest<ELEMENTWISE_TENSORS> loops;
     int64_t inner_size, step[ELEMENTWISE_TENSORS];
     void *data[ELEMENTWISE_TENSORS];
     ops_dtype dtype[ELEMENTWISE_TENSORS];
@@ -27,7 +27,7 @@ struct job {
     int64_t table_rows, table_stride;
 };
 
-using offsets = int64_t[ELEMENTWISE_TENSORS];
+using place = int64_t[ELEMENTWISE_TENSORS];
 
 /* Calls f with a zero of the unsigned type of this size. */
 #pragma nv_exec_check_disable
@@ -112,7 +112,7 @@ DEVICE void convert(const job &j, int64_t to, int64_t from) {
 
 struct filler {
     template <int N>
-    static DEVICE void apply(const job &j, const offsets &at) {
+    static DEVICE void apply(const job &j, const place &at) {
         with_word(j.bytes, [&](auto zero) {
             write<N, decltype(zero)>(j, at[RESULT], [&](int) { return j.constant; });
         });
@@ -122,7 +122,7 @@ struct filler {
 /* A copy is a gather without indices. A gather's constant is zero. */
 struct mover {
     template <int N>
-    static DEVICE void apply(const job &j, const offsets &at) {
+    static DEVICE void apply(const job &j, const place &at) {
         int64_t from = at[FIRST_INPUT];
         if (j.data[SECOND_INPUT]) {
             int64_t index =
@@ -147,7 +147,7 @@ __device__ __noinline__ float power(float a, float b) {
 
 struct combiner {
     template <int N>
-    static DEVICE void apply(const job &j, const offsets &at) {
+    static DEVICE void apply(const job &j, const place &at) {
         float x[2][N];
         UNROLLED_FOR (t, 2)
             load_row(j.dtype[t], j.data[t], at[t], x[t], j.step[t] == 0);
@@ -171,10 +171,10 @@ struct combiner {
 template <typename Operator, int N>
 __global__ void __launch_bounds__(THREADS) apply(const __grid_constant__ job j) {
     int64_t position = thread_position();
-    if (position >= j.loops.count)
+    if (position >= j.loops.size)
         return;
-    offsets at;
-    int64_t left = j.inner_size - j.loops.locate(position, at) * N;
+    auto [at] = j.loops.at(position);
+    int64_t left = j.inner_size - j.loops.inner_index(position) * N;
     await_earlier_kernels();
     if (left >= N)
         return Operator::template apply<N>(j, at);
@@ -186,9 +186,11 @@ __global__ void __launch_bounds__(THREADS) apply(const __grid_constant__ job j) 
     }
 }
 
-double bytes_of(const elementwise_problem *p) {
-    return (double)nest_size(&p->nest, 0) *
-           (dtypes[p->dtype[FIRST_INPUT]].bytes + dtypes[p->dtype[RESULT]].bytes);
+/* Offers a pass that takes so many times as long as its traffic. */
+void offer_pass(const request *r, offers *to, int64_t knob, double slowdown) {
+    const elementwise_problem *p = (const elementwise_problem *)r->problem;
+    const int bytes = dtypes[p->dtype[FIRST_INPUT]].bytes + dtypes[p->dtype[RESULT]].bytes;
+    offer_streaming(r, to, knob, slowdown * bytes * (double)nest_size(&p->nest, 0), OPS_U8);
 }
 
 int packet_size(const request *r) {
@@ -202,8 +204,8 @@ int packet_size(const request *r) {
     if (gathers && (inner.stride[SECOND_INPUT] || p->table_stride % size))
         return 1;
     for (int t = 0; t < ELEMENTWISE_TENSORS; t++)
-        if (inner.stride[t] && (inner.stride[t] != 1 || !keeps_alignment(p->nest, 1, t, size) ||
-                                r->alignment[p->operand[t]] < PACKET_BYTES))
+        if (inner.stride[t] && (inner.stride[t] != 1 || !steps_by(&p->nest, 1, t, size) ||
+                                r->alignment[p->operand[t]] < CHUNK_BYTES))
             return 1;
     return inner.size >= size ? size : 1;
 }
@@ -212,10 +214,7 @@ void propose(const request *r, offers *to) {
     const double unpacked = 2, transposed = 4; /* times the traffic */
     const elementwise_problem *p = (const elementwise_problem *)r->problem;
     int size = packet_size(r);
-    offer_pass(r, to, size,
-               bytes_of(p) * (transposed_level(p) ? transposed
-                              : size == 1         ? unpacked
-                                                  : 1));
+    offer_pass(r, to, size, transposed_level(p) ? transposed : size == 1 ? unpacked : 1);
 }
 
 template <typename Operator>
@@ -232,7 +231,7 @@ ops_status run(const launch *l) {
     auto kernel = size == 8   ? apply<Operator, 8>
                   : size == 4 ? apply<Operator, 4>
                               : apply<Operator, 1>;
-    return launch_kernel(l, kernel, {ceil_div(j.loops.count, THREADS), THREADS, 0, 0, true}, j);
+    return launch_kernel(l, kernel, {ceil_div(j.loops.size, THREADS), THREADS, 0, 0, true}, j);
 }
 
 constexpr int SIDE = 64;
@@ -241,7 +240,7 @@ constexpr int SIDE = 64;
 struct transposition {
     loop cols, rows;
     radix col_tiles, row_tiles;
-    stepped_nest<ELEMENTWISE_TENSORS> outer;
+    device_nest<ELEMENTWISE_TENSORS> outer;
 };
 
 template <typename T>
@@ -252,8 +251,7 @@ __global__ void __launch_bounds__(THREADS)
     int64_t row = t.row_tiles.peel(position) * SIDE, col = t.col_tiles.peel(position) * SIDE;
     int rows = (int)min(t.rows.size - row, (int64_t)SIDE),
         cols = (int)min(t.cols.size - col, (int64_t)SIDE);
-    offsets at;
-    t.outer.locate(position, at);
+    const auto [at] = t.outer.at(position);
     int along = threadIdx.x % SIDE, across = threadIdx.x / SIDE;
     x += at[FIRST_INPUT] + row + along + (col + across) * t.cols.stride[FIRST_INPUT];
     y +=
@@ -284,7 +282,7 @@ void propose_transpose(const request *r, offers *to) {
     for (int level : {0, transposed_level(p)})
         padding *= sqrt((double)round_up(p->nest.loops[level].size, SIDE) /
                         (double)p->nest.loops[level].size);
-    offer_pass(r, to, 0, bytes_of(p) * padding);
+    offer_pass(r, to, 0, padding);
 }
 
 ops_status run_transpose(const launch *l) {
@@ -295,12 +293,11 @@ ops_status run_transpose(const launch *l) {
     for (int i = 1; i < p->nest.rank; i++)
         if (i != level)
             outer.loops[outer.rank++] = p->nest.loops[i];
-    transposition t = {
-        cols, rows, ceil_div(cols.size, SIDE), ceil_div(rows.size, SIDE), {outer, 1}};
+    transposition t = {cols, rows, ceil_div(cols.size, SIDE), ceil_div(rows.size, SIDE), outer};
     return with_word(dtypes[p->dtype[RESULT]].bytes, [&](auto zero) {
         using T = decltype(zero);
         return launch_kernel(
-            l, transpose<T>, {t.col_tiles.size * t.row_tiles.size * t.outer.count, THREADS},
+            l, transpose<T>, {t.col_tiles.size * t.row_tiles.size * t.outer.size, THREADS},
             (T *)l->data[p->operand[RESULT]], (const T *)l->data[p->operand[FIRST_INPUT]], t);
     });
 }

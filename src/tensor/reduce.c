@@ -51,7 +51,7 @@ static ops_status analyze(const void *untyped, void *problem) {
         return INVALID("x (%s) must not be empty along a reduced axis: nothing has no extreme",
                        SHAPE_TEXT(x));
     if (y->dtype == OPS_S32 && p->terms - 1 > INT32_MAX)
-        return INVALID("y's type (s32) must hold %" PRId64 " positions", p->terms);
+        return INVALID("the type of y (s32) must hold %" PRId64 " positions", p->terms);
     return OPS_OK;
 }
 

@@ -2,7 +2,7 @@
  * memory. Neighbouring threads, and the elements of a packet, lie as x does: along the terms or
  * across the outputs. With few outputs, several blocks split the terms and a second kernel merges.
  */
-#include "tensor/loops.cuh"
+#include "cuda/streaming.cuh"
 
 #include <cmath>
 
@@ -13,7 +13,7 @@ extern "C" {
 namespace {
 
 enum { KNOB_ACROSS, KNOB_PACKET, KNOB_TEAM, KNOB_SPLITS };
-constexpr int THREADS = 256, PACKET_BYTES = 16, LOADS_AT_ONCE = 4;
+constexpr int THREADS = 256, LOADS_AT_ONCE = 4;
 
 /* A sum, or the greatest value so far; x is negated where the least is sought. */
 struct partial {
@@ -36,8 +36,8 @@ DEVICE partial merged(partial a, partial b) {
 }
 
 struct job {
-    stepped_nest<REDUCE_OPERANDS> kept;
-    stepped_nest<1> reduced;
+    device_nest<REDUCE_OPERANDS> kept;
+    device_nest<1> reduced;
     const void *x;
     void *y;
     partial *partials; /* by output, then by split */
@@ -81,21 +81,21 @@ DEVICE void accumulate(const job &j, const T *x, int64_t first, int64_t step,
                        partial (&results)[ACROSS ? N : 1]) {
     float sign = seeks_least(j.fn) ? -1 : 1;
     for (partial &result : results)
-        result.position = first < j.reduced.count ? first * (ACROSS ? 1 : N) : INT64_MAX;
-    for (; first < j.reduced.count; first += LOADS_AT_ONCE * step) {
+        result.position = first < j.reduced.size ? first * (ACROSS ? 1 : N) : INT64_MAX;
+    for (; first < j.reduced.size; first += LOADS_AT_ONCE * step) {
         float values[LOADS_AT_ONCE][N], block[ACROSS ? N : 1] = {};
-        int64_t at[LOADS_AT_ONCE][1];
+        int64_t at[LOADS_AT_ONCE];
         UNROLLED_FOR (load, LOADS_AT_ONCE)
-            j.reduced.locate(min(first + load * step, j.reduced.count - 1), at[load]);
+            at[load] = j.reduced.at(min(first + load * step, j.reduced.size - 1)).of[REDUCE_X];
         UNROLLED_FOR (load, LOADS_AT_ONCE)
-            load_floats(x + at[load][0], values[load]);
+            load_floats(x + at[load], values[load]);
         UNROLLED_FOR (load, LOADS_AT_ONCE)
             UNROLLED_FOR (i, N) {
                 int64_t index = first + load * step;
                 partial &result = results[ACROSS ? i : 0];
                 if (SUMS)
-                    block[ACROSS ? i : 0] += index < j.reduced.count ? values[load][i] : 0;
-                else if (index < j.reduced.count &&
+                    block[ACROSS ? i : 0] += index < j.reduced.size ? values[load][i] : 0;
+                else if (index < j.reduced.size &&
                          beats(OPS_REDUCE_MAX, sign * values[load][i], result.value))
                     result = {sign * values[load][i], ACROSS ? index : index * N + i};
             }
@@ -109,18 +109,18 @@ __global__ void __launch_bounds__(THREADS) reduce(const __grid_constant__ job j)
     constexpr int OUTPUTS = ACROSS ? N : 1;
     int teams = THREADS / j.team;
     int member = ACROSS ? threadIdx.x / teams : threadIdx.x % j.team;
-    int64_t block = blockIdx.x, split = j.splits.peel(block), at[REDUCE_OPERANDS];
+    int64_t block = blockIdx.x, split = j.splits.peel(block);
     int64_t unit = block * teams + (ACROSS ? threadIdx.x % teams : threadIdx.x / j.team);
-    j.kept.locate(unit, at);
+    const auto [at] = j.kept.at(unit);
     partial results[OUTPUTS];
     UNROLLED_FOR (i, OUTPUTS)
         results[i] = neutral<SUMS>();
-    if (unit < j.kept.count)
+    if (unit < j.kept.size)
         accumulate<T, N, ACROSS, SUMS>(j, (const T *)j.x + at[REDUCE_X], split * j.team + member,
                                        j.splits.size * j.team, results);
     UNROLLED_FOR (i, OUTPUTS) {
         partial result = merge_team<SUMS>(results[i], member, j.team, ACROSS ? teams : 1);
-        if (member > 0 || unit >= j.kept.count)
+        if (member > 0 || unit >= j.kept.size)
             continue;
         if (j.splits.size > 1)
             j.partials[(unit * OUTPUTS + i) * j.splits.size + split] = result;
@@ -132,25 +132,24 @@ __global__ void __launch_bounds__(THREADS) reduce(const __grid_constant__ job j)
 /* A warp for each output. */
 template <bool SUMS>
 __global__ void __launch_bounds__(THREADS) merge_splits(const __grid_constant__ job j) {
-    int64_t output = thread_position() / WARP, at[REDUCE_OPERANDS];
+    int64_t output = thread_position() / WARP;
     int member = threadIdx.x % WARP;
     partial result = neutral<SUMS>();
     await_earlier_kernels();
-    for (int64_t split = member; split < j.splits.size && output < j.kept.count; split += WARP)
+    for (int64_t split = member; split < j.splits.size && output < j.kept.size; split += WARP)
         result = merged<SUMS>(result, j.partials[output * j.splits.size + split]);
     result = merge_team<SUMS>(result, member, WARP, 1);
-    j.kept.locate(output, at);
-    if (member == 0 && output < j.kept.count)
-        store(j, at[REDUCE_Y], result);
+    if (member == 0 && output < j.kept.size)
+        store(j, j.kept.at(output).of[REDUCE_Y], result);
 }
 
 int64_t packet_size(const request *r, bool across) {
     const reduce_problem *p = (const reduce_problem *)r->problem;
     const nest &packed = across ? p->kept : p->reduced, &other = across ? p->reduced : p->kept;
-    int64_t size = PACKET_BYTES / float_bytes(p->dtype[REDUCE_X]);
+    int64_t size = CHUNK_BYTES / float_bytes(p->dtype[REDUCE_X]);
     bool fits = packed.loops[0].stride[REDUCE_X] == 1 && packed.loops[0].size % size == 0 &&
-                keeps_alignment(packed, 1, REDUCE_X, size) &&
-                keeps_alignment(other, 0, REDUCE_X, size) && r->alignment[REDUCE_X] >= PACKET_BYTES;
+                steps_by(&packed, 1, REDUCE_X, size) && steps_by(&other, 0, REDUCE_X, size) &&
+                r->alignment[REDUCE_X] >= CHUNK_BYTES;
     return fits ? size : 1;
 }
 
@@ -211,15 +210,15 @@ ops_status run_as(const launch *l) {
              splits};
     TRY(with_float_type(p->dtype[REDUCE_X], [&](auto zero) {
         using T = decltype(zero);
-        constexpr int N = PACKET_BYTES / sizeof(T);
+        constexpr int N = CHUNK_BYTES / sizeof(T);
         auto kernel = across ? (size > 1 ? reduce<T, N, true, SUMS> : reduce<T, 1, true, SUMS>)
                              : (size > 1 ? reduce<T, N, false, SUMS> : reduce<T, 1, false, SUMS>);
-        return launch_kernel(l, kernel,
-                             {ceil_div(j.kept.count * j.team, THREADS) * splits, THREADS}, j);
+        return launch_kernel(l, kernel, {ceil_div(j.kept.size * j.team, THREADS) * splits, THREADS},
+                             j);
     }));
     if (splits == 1)
         return OPS_OK;
-    j.kept = {p->kept, 1};
+    j.kept = p->kept;
     return launch_kernel(l, merge_splits<SUMS>,
                          {ceil_div(p->outputs * WARP, THREADS), THREADS, 0, 0, true}, j);
 }

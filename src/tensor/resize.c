@@ -67,7 +67,7 @@ static ops_status analyze_resize(const void *untyped, void *problem) {
 static ops_status check_pixel_type(const char *name, const ops_tensor *t) {
     if (t->dtype == OPS_U8 || t->dtype == OPS_S8 || check_fits_f32(name, t) == OPS_OK)
         return OPS_OK;
-    return UNSUPPORTED("%s's type (%s) must be f32, f16, bf16, u8 or s8", name,
+    return UNSUPPORTED("the type of %s (%s) must be f32, f16, bf16, u8 or s8", name,
                        dtype_names[t->dtype]);
 }
 
@@ -120,7 +120,7 @@ static ops_status analyze_preprocess(const void *untyped, void *problem) {
         return INVALID("x (%s) must be (n, c, h, w) with at most %d channels", SHAPE_TEXT(args->x),
                        OPS_MAX_IMAGE_CHANNELS);
     if (args->x->dtype != OPS_U8)
-        return UNSUPPORTED("x's type (%s) must be u8", dtype_names[args->x->dtype]);
+        return UNSUPPORTED("the type of x (%s) must be u8", dtype_names[args->x->dtype]);
     TRY(check_float("y", args->y));
     TRY(check_reserved(args->reserved));
     p->normalizes = true;

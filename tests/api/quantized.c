@@ -45,7 +45,7 @@ TEST(an_unsupported_mix_lists_the_supported_ones) {
                    "floats times floats; u8 or s8 times u8 or s8; floats");
     assert_refused(GEMM "group_size=4", "b (f32, with group_scale)");
     assert_refused(CONV "weights=s8", "x (f32) times w (s8) is not supported");
-    assert_refused(GEMM "output=s8", "y's type (s8) must be f32, f16 or bf16");
+    assert_refused(GEMM "output=s8", "the type of y (s8) must be f32, f16 or bf16");
     assert_refused(GEMM "dtype=u8 bias=1 bias.dtype=s8", "must be f32, f16, bf16 or s32");
     assert_refused(GEMM "dtype=u8 a_zero_point=1 a_zero_point.dtype=s8", "(s8) must be u8");
     assert_refused(GEMM "a_scale=1", "a_scale must be null in float products");

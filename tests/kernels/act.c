@@ -108,6 +108,6 @@ TEST(bad_arguments_are_named) {
                    "slopes's shape (4) must broadcast to 4x5");
     assert_refused("act fn=softplus shape=4 softplus_beta=0", "softplus_beta (0) must be");
     assert_refused("act fn=clamp shape=4 clamp_min=7", "clamp_min (7) must not exceed");
-    assert_refused("act fn=relu shape=4 dtype=s8", "x's type (s8) must be a float type");
+    assert_refused("act fn=relu shape=4 dtype=s8", "the type of x (s8) must be a float type");
     assert_refused("gemm m=1 n=1 k=1 act=mish", "act (mish) cannot be fused");
 }

@@ -39,6 +39,21 @@ static bool sampled_queries_pass(workload *w, const instance *after, const ops_c
     return verdict.passed;
 }
 
+TEST(f32_tiles_are_right_at_their_edges) {
+    if (!testing_cuda())
+        skip();
+    static const char *const variants[] = {
+        "seq=129 kv_seq=65 dim=64 lse=1",
+        "seq=150 dim=40 v_dim=12 causal=1 layout=bshd",
+        "seq=70 kv_seq=30 dim=80 causal=bottom_right lse=1",
+        "seq=33 kv_seq=259 dim=4 v_dim=128 key_lengths=1 lse=1",
+        "seq=70 kv_seq=130 dim=128 mask=bool",
+        "seq=20 kv_seq=200 dim=32 mask=add scale=-0.1 causal=bottom_right"};
+    for (int i = 0; i < LENGTH(variants); i++)
+        check_case("attention n=2 heads=2 kv_heads=%d %s", 1 + i % 2, variants[i]);
+    assert_true(solver_has_run("attention.cuda_f32"));
+}
+
 TEST(long_sequences_are_right) {
     static const char *const variants[] = {"seq=256",
                                            "seq=300 causal=1 lse=1",
@@ -236,8 +251,10 @@ TEST(bad_attention_is_refused_by_name) {
     assert_refused("attention heads=1 seq=2 dim=8 k.shape=1x1x2x7", "k's shape (1x1x2x7)");
     assert_refused("attention heads=1 seq=2 dim=8 q.shape=2x8", "q (2x8)");
     assert_refused("attention heads=1 seq=2 dim=8 mask.shape=3", "mask's shape (3)");
-    assert_refused("attention heads=1 seq=2 dim=8 mask=add mask.dtype=s32", "mask's type (s32)");
-    assert_refused("attention heads=1 seq=2 dim=8 key_lengths.shape=1", "key_lengths's type (f32)");
+    assert_refused("attention heads=1 seq=2 dim=8 mask=add mask.dtype=s32",
+                   "the type of mask (s32)");
+    assert_refused("attention heads=1 seq=2 dim=8 key_lengths.shape=1",
+                   "the type of key_lengths (f32)");
     assert_refused("attention heads=1 seq=2 dim=8 scale=inf", "scale (inf)");
 }
 

@@ -289,7 +289,7 @@ TEST(bad_calls_are_refused_by_name) {
     assert_refused(BACKWARD "heads=6 kv_heads=4 seq=2 dim=8", "k's heads (4) must divide q's (6)");
     assert_refused(BACKWARD "heads=1 seq=2 dim=8 dy.shape=1x1x2x7", "dy's shape (1x1x2x7)");
     assert_refused(BACKWARD "heads=2 kv_heads=1 seq=2 dim=8 dk.shape=1x2x2x8", "dk's shape");
-    assert_refused(BACKWARD "heads=1 seq=2 dim=8 dv.dtype=s8", "dv's type (s8)");
+    assert_refused(BACKWARD "heads=1 seq=2 dim=8 dv.dtype=s8", "the type of dv (s8)");
     assert_refused(BACKWARD "heads=1 seq=2 dim=8 dmask=1", "dmask (1) needs mask=add");
     assert_refused(BACKWARD "heads=1 seq=2 dim=8 dmask=1 mask=bool", "mask is bool");
 }

@@ -66,6 +66,22 @@ TEST(depthwise_weight_gradients_in_whole_vectors) {
     }
 }
 
+TEST(a_gpu_slides_depthwise_filters_for_their_gradient) {
+    if (!testing_cuda())
+        skip();
+    for (int trial = 0; trial < 18; trial++) {
+        int channels = 8 * random_between(1, 10), taps = 3 + trial % 3 * 2;
+        check_exact_case(
+            "conv dir=bwd_weights n=%d c=%d k=%d groups=%d in=%dx%d kernel=%d stride=%d "
+            "pad=%dx%d pad_after=%d accumulate=%d dtype=%s",
+            random_between(1, 5), channels, channels, channels, random_between(taps + 3, 24),
+            random_between(taps + 3, 24), taps, 1 + trial % 2, random_between(-1, taps + 1),
+            random_between(-1, taps + 1), random_between(0, taps), random_between(0, 1),
+            (const char *[]){"f16", "bf16", "f32"}[trial / 6]);
+    }
+    assert_true(solver_has_run("conv.weights_depthwise"));
+}
+
 TEST(winograd_serves_both_gradients) {
     if (testing_cuda())
         skip();
@@ -96,6 +112,7 @@ TEST(gpu_tiles_cover_wide_layers) {
         "n=2 c=144 k=144 groups=2 in=3x5x6 kernel=2 layout=nchw",
         "n=3 c=106 k=102 groups=2 in=7x9 kernel=1 layout=nchw",
         "n=9 c=8 k=8 in=40x40 kernel=1",
+        "n=3 c=40 k=264 in=6x8 kernel=3 pad=1 layout=nchw",
     };
     for (int i = 0; i < 2 * LENGTH(layers); i++) {
         check_exact_case("conv dir=%s %s dtype=%s", directions[i % 2], layers[i / 2],

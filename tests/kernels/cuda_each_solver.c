@@ -77,6 +77,15 @@ SOLVER_TEST(conv_mma, "conv.mma", "conv n=2 c=19 k=72 in=7x9 kernel=3 pad=1 dtyp
 SOLVER_TEST(conv_fma, "conv.fma", "conv n=2 c=20 k=72 in=7x9 kernel=3 pad=1 residual=1")
 SOLVER_TEST(conv_first_layer, "conv.first_layer",
             "conv c=3 k=64 in=37x41 kernel=7 stride=2 pad=3 dtype=f16")
+SOLVER_TEST(
+    conv_first_layer_int8, "conv.first_layer",
+    "conv c=3 k=16 in=21x37 kernel=3 stride=2 pad=1 dtype=u8 x_scale=1 x_zero_point=1" REQUANTIZED)
+SOLVER_TEST(conv_few_channels, "conv.few_channels",
+            "conv n=2 c=24 k=40 in=19x21 kernel=3 stride=2 pad=1 residual=1 dtype=f16")
+SOLVER_TEST(conv_few_channels_gathered, "conv.few_channels",
+            "conv n=300 c=3 k=8 in=23x23 kernel=2 act=silu dtype=bf16")
+SOLVER_TEST(conv_few_channels_in_groups, "conv.few_channels",
+            "conv dir=bwd_data n=2 c=40 k=40 groups=10 in=9x9 kernel=3 pad=1 dtype=f16")
 SOLVER_TEST(conv_depthwise, "conv.cuda_depthwise",
             "conv n=2 c=24 k=24 groups=24 in=9x11 kernel=3 pad=1 dtype=f16")
 SOLVER_TEST(conv_depthwise_7x7, "conv.cuda_depthwise",
@@ -93,10 +102,16 @@ SOLVER_TEST(conv_few_filters, "conv.few_filters",
             "conv dir=bwd_data c=3 k=16 in=20x38 kernel=7 stride=2 pad=3 dtype=f16")
 SOLVER_TEST(conv_phases_without_taps, "conv.wgmma",
             "conv dir=bwd_data c=16 k=16 in=7x6 kernel=1 stride=2 dtype=f16")
+SOLVER_TEST(conv_phases, "conv.wgmma",
+            "conv dir=bwd_data n=3 c=72 k=16 in=9x11 kernel=3 stride=2 pad=1 dtype=f16")
 SOLVER_TEST(weights_patches, "conv.weights_patches",
             "conv dir=bwd_weights c=3 k=16 in=20x38 kernel=7 stride=2 pad=3 dtype=f16")
 SOLVER_TEST(weights_wgmma, "conv.weights_wgmma",
             "conv dir=bwd_weights n=3 c=64 k=64 in=9x9 kernel=3 pad=1 bias=1 dtype=f16")
+SOLVER_TEST(weights_wgmma_tf32, "conv.weights_wgmma",
+            "conv dir=bwd_weights n=3 c=40 k=72 in=9x9 kernel=3 pad=1 math=tf32")
+SOLVER_TEST(weights_depthwise, "conv.weights_depthwise",
+            "conv dir=bwd_weights n=3 c=24 k=24 groups=24 in=11x16 kernel=3 pad=1 dtype=f16")
 SOLVER_TEST(weights_narrow, "conv.weights_narrow",
             "conv dir=bwd_weights n=2 c=16 k=16 groups=16 in=9x9 kernel=3 pad=1 dtype=f16")
 SOLVER_TEST(weights_mma, "conv.weights_mma",
@@ -105,6 +120,8 @@ SOLVER_TEST(weights_fma, "conv.weights_fma",
             "conv dir=bwd_weights n=2 c=9 k=20 in=9x9 kernel=3 bias=1")
 SOLVER_TEST(narrow_mma, "gemm.narrow_mma",
             "gemm m=9 n=130 k=1056 tb=1 dtype=bf16 weights=u4 group_size=32 b_zero_point=1")
+SOLVER_TEST(narrow_wgmma, "gemm.narrow_wgmma",
+            "gemm m=70 n=130 k=1152 tb=1 dtype=f16 weights=u4 group_size=32 b_zero_point=1")
 SOLVER_TEST(narrow_fma, "gemm.narrow_fma", "gemm m=2 n=35 k=300 tb=1 weights=s8 group_size=48")
 SOLVER_TEST(dequantized_wgmma, "gemm.dequantized_wgmma",
             "gemm m=20 n=40 k=64 tb=1 dtype=f16 weights=s4 group_size=32")

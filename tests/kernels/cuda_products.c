@@ -160,15 +160,33 @@ GPU_TEST(conv_first_layers_are_right) {
     assert_true(solver_has_run("conv.first_layer"));
 }
 
+GPU_TEST(conv_of_few_channels_is_right) {
+    static const char *const layers[] = {
+        "n=2 c=16 k=16 in=37x41 kernel=3 pad=1 residual=1 residual_mode=add_after act=silu",
+        "n=2 c=24 k=40 in=33x70 kernel=3 stride=2 pad=1 bias=1 act=silu",
+        "n=40 c=8 k=80 in=5x4 kernel=2x3 dilation=2x1 pad=1x2 scale=1 beta=2",
+        "n=3 c=48 k=136 in=17x19 kernel=1 residual=1 residual.strides=58140x1x3040x160",
+        "n=1 c=20 k=8 in=700 kernel=5 stride=3 pad=-2 x.strides=16800x1x24",
+        "n=2 c=19 k=24 in=14x13 kernel=3x2 stride=1x4 pad=3 x.strides=4000x200x-14x1",
+        "n=2 c=32 k=16 in=9x10 kernel=4 stride=2 pad=1 transposed=1 bias=1 act=relu",
+        "n=2 c=72 k=72 groups=9 in=9x10 kernel=3 stride=2 transposed=1 residual=1",
+        "n=600 c=8 k=8 in=24x24 kernel=1x2"};
+    for (int i = 0; i < LENGTH(layers); i++)
+        check_case("conv %s packed=%d %s", layers[i], i / 2 % 2, types[i % 2]);
+    assert_true(solver_has_run("conv.few_channels"));
+}
+
 /* A zero weight that pads a filter must not meet a pixel beside the window. */
 GPU_TEST(conv_keeps_nan_within_its_windows) {
-    static const char *const layers[] = {"c=3 k=8 stride=2", "c=12 k=8", "c=80 k=16 groups=2"};
+    static const char *const layers[] = {"c=3 k=8 stride=2", "c=12 k=8", "c=8 k=8",
+                                         "c=80 k=16 groups=2"};
     for (int i = 0; i < LENGTH(layers); i++) {
         workload w;
         make_workload(&w, "conv in=12x16 kernel=3 pad=1 %s dtype=f16", layers[i]);
         const ops_tensor *x = tensor_named(&w.before, "x");
         set_element(x, 4 * 16 + 4, NAN);
         set_element(x, ops_tensor_elements(x) / 2 + 4, NAN);
+        set_element(x, 9 * 16 + 12, INFINITY);
         MUST(workload_load(&w));
         judge_each_solver(&w, false);
         workload_destroy(&w);
@@ -178,6 +196,20 @@ GPU_TEST(conv_keeps_nan_within_its_windows) {
 GPU_TEST(gemm_residuals_are_right_in_every_tile) {
     check_case("gemm m=264 n=264 k=72 tb=1 bias=1 residual=1 act=relu dtype=f16");
     check_case("gemm m=136 n=136 k=8 batch=70 tb=1 residual=1 residual.inplace=1 dtype=bf16");
+}
+
+GPU_TEST(gemm_gates_are_right_in_every_tile) {
+    static const char *const gates[] = {"act=silu", "bias=1 act=gelu_tanh",
+                                        "bias=1 act=silu residual=1 residual_mode=add_after",
+                                        "act=silu residual=1 residual_mode=mul_after"};
+    for (int i = 0; i < LENGTH(gates); i++)
+        check_case("gemm m=264 n=264 k=72 tb=1 %s %s", gates[i], types[i / 2]);
+}
+
+GPU_TEST(conv_phases_fill_every_tile) {
+    check_case("conv n=5 c=16 k=264 in=9x7 kernel=3 stride=2 pad=1 transposed=1 bias=1 act=relu "
+               "dtype=f16");
+    check_case("conv n=3 c=8 k=72 in=100x70 kernel=1x2 stride=2 transposed=1 dtype=bf16");
 }
 
 GPU_TEST(gemm_in_tf32_reads_either_factor_across_the_depth) {

@@ -87,6 +87,20 @@ GPU_TEST(int8_conv_pads_with_the_zero_point) {
     assert_ran_on_hopper("conv.wgmma");
 }
 
+GPU_TEST(int8_first_layers_are_right) {
+    static const char *const layers[] = {
+        "c=3 k=64 in=37x41 kernel=7 stride=2 pad=3", "c=3 k=80 in=40x48 kernel=4 stride=4 pad=1",
+        "c=4 k=16 in=20x36 kernel=3 pad=1x5", "c=1 k=32 in=18x17 kernel=5x2 pad=6x0",
+        "c=2 k=10 in=90 kernel=9 stride=2 layout=nchw"};
+    for (int i = 0; i < LENGTH(layers); i++) {
+        check_case("conv n=2 %s x_zero_point=1 w_zero_point=%d output=s32 %s", layers[i], i % 2,
+                   signs[i % SIGNS]);
+        check_case("conv n=2 %s x_scale=1 x_zero_point=%d output=u8 act=relu " REQUANTIZED " %s",
+                   layers[i], i % 2, signs[1 - i % 2]);
+    }
+    assert_true(solver_has_run("conv.first_layer"));
+}
+
 GPU_TEST(int8_depthwise_is_right) {
     static const char *const layers[] = {
         "c=8 k=8 groups=8 in=9x11 kernel=3 pad=1",

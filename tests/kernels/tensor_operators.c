@@ -324,12 +324,12 @@ TEST(bad_arguments_are_refused_by_name) {
     assert_refused("fill shape=2x3 y.strides=1x1", "y (shape 2x3, strides 1x1)");
     assert_refused("gather shape=2x3 indices=4 axis=2", "axis (2)");
     assert_refused("gather shape=2x3 indices=4 y.shape=4x2", "y's shape (4x2) must be 4x3");
-    assert_refused("gather shape=2x3 indices=4 indices.dtype=f32", "indices's type (f32)");
+    assert_refused("gather shape=2x3 indices=4 indices.dtype=f32", "the type of indices (f32)");
     assert_refused("gather shape=1x1x1x1x1 indices=1x1x1x1x1", "at most 8 axes");
     assert_refused("binary fn=add shape=2x3 b.shape=2", "b's shape (2)");
     assert_refused("reduce fn=sum shape=4x6 y.shape=2x1", "y's shape (2x1)");
     assert_refused("reduce fn=max shape=4x0", "x (4x0) must not be empty");
-    assert_refused("reduce fn=argmax shape=4 y.dtype=f32", "y's type (f32)");
+    assert_refused("reduce fn=argmax shape=4 y.dtype=f32", "the type of y (f32)");
     assert_refused("resize c=3 in=0x4 out=2", "must not be empty");
     assert_refused("resize c=3 in=4 out=2 scale0=-1", "scale[0] (-1)");
     assert_refused("preprocess c=5 in=4x4 out=2", "at most 4 channels");

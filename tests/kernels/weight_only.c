@@ -2,6 +2,8 @@
 #include "tests/gpu.h"
 #include "tests/values.h"
 
+#include <string.h>
+
 static const char *const integer_types[] = {"s4", "u4", "s8", "u8"};
 static const char *const float_types[] = {"f32", "f16", "bf16"};
 
@@ -253,4 +255,17 @@ GPU_TEST(the_ring_of_stages_turns_many_times) {
                "b_zero_point=1");
     check_case("gemm m=3 n=130 k=3104 tb=1 batch=2 weights=u8 group_size=32 b_zero_point=1");
     assert_true(solver_has_run("gemm.narrow_mma") && solver_has_run("gemm.dequantized_mma"));
+}
+
+GPU_TEST(many_rows_dequantize_in_registers) {
+    static const char *const calls[] = {
+        "m=33 n=130 k=2176 dtype=f16 weights=u4 group_size=32 b_zero_point=1 packed=1",
+        "m=300 n=200 k=1152 dtype=bf16 weights=s4 group_size=128 bias=1 act=silu",
+        "m=70 n=67 k=1280 dtype=bf16 weights=u8 group_size=96 b_zero_point=1 group_scale.dtype=f32",
+        "m=130 n=64 k=384 dtype=f16 weights=s8 scale=1 residual=1 a.offset=1",
+        "m=20 n=40 k=640 dtype=bf16 weights=s4 group_size=64 group_scale.dtype=f16 packed=1"};
+    for (int i = 0; i < LENGTH(calls); i++)
+        check_case("gemm tb=1 %s", calls[i]);
+    assert_int_equal(solver_has_run("gemm.narrow_wgmma"),
+                     !strcmp(ops_context_isa(context), "sm_90"));
 }

@@ -6,7 +6,6 @@
 #include "gemm/cuda/engine.h"
 
 extern const gpu_lowering conv_lowering;
-extern const gpu_engine depthwise_int8_engine;
-extern const solver conv_cuda_first_layer;
+extern const gpu_engine depthwise_int8_engine, first_layer_engine, few_channels_engine;
 
 #endif

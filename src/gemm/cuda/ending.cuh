@@ -6,20 +6,6 @@
 
 #include "gemm/cuda/quantized_ending.cuh"
 
-/* Rounding keeps order, so clamping may follow it, two values at a time. */
-template <typename T>
-DEVICE uint32_t clamp_pair(uint32_t pair, uint32_t low, uint32_t high) {
-    if constexpr (std::is_same_v<T, half>)
-        asm("{ .reg .b32 t; max.NaN.f16x2 t, %0, %1; min.NaN.f16x2 %0, t, %2; }"
-            : "+r"(pair)
-            : "r"(low), "r"(high));
-    else
-        asm("{ .reg .b32 t; max.NaN.bf16x2 t, %0, %1; min.NaN.bf16x2 %0, t, %2; }"
-            : "+r"(pair)
-            : "r"(low), "r"(high));
-    return pair;
-}
-
 /* Stores packed fragments through a warp's own FRAGMENT_BYTES of shared memory. */
 struct row_writer {
     char *buffer;
@@ -62,13 +48,10 @@ struct tile_ending {
         return convert_columns(p.epilogue.dtype[PRODUCT_BIAS], pick_columns(biases, f));
     }
 
-    template <typename Y>
-    DEVICE void add_terms(int f, const place &at, fragment &v) const {
-        if (p.column_bias)
-            add_column_bias(v, bias_of(f));
+    /* v = with(v, the residual) */
+    template <typename Y, typename F>
+    DEVICE void merge_residual(const place &at, fragment &v, F with) const {
         const gpu_matrix &residual = p.operand[PRODUCT_RESIDUAL];
-        if (__builtin_expect(!residual.data, true))
-            return;
         int col = lane_index() % 4 * 2;
         const Y *first =
             (const Y *)residual.data + p.batch_offset(PRODUCT_RESIDUAL, at.batch) + at.col + col;
@@ -79,9 +62,17 @@ struct tile_ending {
                 float pair[2];
                 load_floats(from + (8 * j < at.cols ? 8 * j : 0), pair);
                 UNROLLED_FOR (i, 2)
-                    v[4 * j + 2 * h + i] = __fadd_rn(v[4 * j + 2 * h + i], pair[i]);
+                    v[4 * j + 2 * h + i] = with(v[4 * j + 2 * h + i], pair[i]);
             }
         }
+    }
+
+    template <typename Y>
+    DEVICE void add_terms(int f, const place &at, fragment &v, bool with_residual = true) const {
+        if (p.column_bias)
+            add_column_bias(v, bias_of(f));
+        if (__builtin_expect(with_residual && p.operand[PRODUCT_RESIDUAL].data, false))
+            merge_residual<Y>(at, v, [](float a, float b) { return __fadd_rn(a, b); });
     }
 
     template <typename Y, typename F>
@@ -124,10 +115,15 @@ struct tile_ending {
     }
 
     DEVICE void activated(int64_t start) const {
+        const int mode = p.epilogue.residual_mode;
         each_fragment_rolled([&](int f, const place &at, fragment &v) {
             packed_fragment words;
-            add_terms<T>(f, at, v);
-            activate(p.epilogue.act, v);
+            add_terms<T>(f, at, v, mode == OPS_RESIDUAL_ADD);
+            activate_sums(p.epilogue.act, v);
+            if (__builtin_expect(mode != OPS_RESIDUAL_ADD, false))
+                merge_residual<T>(at, v, [&](float a, float b) {
+                    return mode == OPS_RESIDUAL_MUL_AFTER ? __fmul_rn(a, b) : __fadd_rn(a, b);
+                });
             pack_fragment<T>(v, words);
             writer.write(p, at, start, words);
         });

@@ -12,6 +12,7 @@ enum {
     FP8_SUM_BITS = 13, /* 14 that are truncated */
     LEAST_SPLIT_STEPS = 2,
     MOST_SPLITS = 256,
+    MOST_SAMPLES = 4,                /* the phases of a stride of 2 x 2 */
     LONG_ROW_BYTES = 8 * STEP_BYTES, /* padding it to whole lines costs little workspace */
     PARTIAL_COLUMNS = CHUNK_BYTES / sizeof(float)
 };
@@ -24,8 +25,8 @@ enum {
 struct tilings {
     const request *request;
     offers *offers;
-    const gpu_product *product;
-    int64_t parts;
+    const gpu_product *samples; /* of the parts, from the first to the last */
+    int64_t parts, sample_count;
     config base; /* what the copies cost */
 };
 
@@ -33,7 +34,7 @@ static int64_t count_parts(const gpu_lowering *lowering, const void *problem) {
     return lowering->parts ? lowering->parts(problem) : 1;
 }
 
-/* The first part stands for all in the cost models, so it always goes to the engine. */
+/* The engine proposes its tilings for the first part, so it always runs that one. */
 static bool skips_engine(const gpu_product *p, int64_t part) {
     return part > 0 && product_taps(p) == 0 && p->epilogue.form == FORM_FLOAT;
 }
@@ -100,8 +101,11 @@ static void offer_split(tilings *to, const int64_t *knob, int64_t tiles, int64_t
     c.knob[KNOB_SPLITS] = splits;
     c.knob[KNOB_COPIES] = to->base.knob[KNOB_COPIES];
     c.tasks = tiles * splits;
-    gpu_product p = splits > 1 ? split_product(to->product, splits, NULL) : *to->product;
-    c.seconds += (double)to->parts * cost(to->request->machine, &p, c.knob);
+    gpu_product p = splits > 1 ? split_product(to->samples, splits, NULL) : *to->samples;
+    for (int64_t i = 0; i < to->sample_count; i++)
+        if (!skips_engine(&to->samples[i], i))
+            c.seconds += cost(to->request->machine, i ? &to->samples[i] : &p, c.knob) *
+                         (double)to->parts / (double)to->sample_count;
     if (splits > 1) {
         int64_t bytes = splits * p.split_stride * (int64_t)sizeof(float);
         c.shared_bytes += bytes;
@@ -186,24 +190,29 @@ static void add_zero_point_sums(const gpu_lowering *lowering, const request *r, 
 
 static void propose_with(const gpu_lowering *lowering, const gpu_engine *engine, const request *r,
                          int copies, offers *to) {
-    gpu_product p;
-    lower_request(lowering, r, copies & COPIES_W, 0, &p);
-    tilings t = {r, to, &p, count_parts(lowering, r->problem), {.knob[KNOB_COPIES] = copies}};
-    if (copies & COPIES_X) {
-        t.base.shared_bytes = plan_x_copy(&p, &(aligning_copy){0});
-        t.base.seconds = EXTRA_KERNEL_SECONDS + (double)t.base.shared_bytes * COPY_SECONDS_PER_BYTE;
+    gpu_product samples[MOST_SAMPLES];
+    const gpu_product *p = samples;
+    int64_t parts = count_parts(lowering, r->problem), count = clamp64(parts, 1, MOST_SAMPLES);
+    tilings t = {r, to, samples, parts, count, {.knob[KNOB_COPIES] = copies}};
+    for (int64_t i = 0; i < count; i++) {
+        int64_t part = i * (parts - 1) / max64(count - 1, 1);
+        lower_request(lowering, r, copies & COPIES_W, part, &samples[i]);
+        if (copies & COPIES_X)
+            t.base.shared_bytes = plan_x_copy(&samples[i], &(aligning_copy){0});
     }
+    if (copies & COPIES_X)
+        t.base.seconds = EXTRA_KERNEL_SECONDS + (double)t.base.shared_bytes * COPY_SECONDS_PER_BYTE;
     if (copies & COPIES_W) {
         t.base.format.layout = lowering->layout;
         t.base.seconds += r->constant_weights ? 0 : EXTRA_KERNEL_SECONDS;
     }
-    if (p.epilogue.form == FORM_INT8 && !engine->subtracts_zero_points)
+    if (p->epilogue.form == FORM_INT8 && !engine->subtracts_zero_points)
         add_zero_point_sums(lowering, r, &t.base);
-    if (engine->tensor_cores && p.epilogue.dtype[PRODUCT_X] == OPS_F32)
+    if (engine->tensor_cores && p->epilogue.dtype[PRODUCT_X] == OPS_F32)
         t.base.numerics.input_bits = TF32_BITS;
-    if (engine->tensor_cores && p.epilogue.form == FORM_FP8)
+    if (engine->tensor_cores && p->epilogue.form == FORM_FP8)
         t.base.numerics.accumulator_bits = FP8_SUM_BITS;
-    engine->propose(r->machine, &p, &t);
+    engine->propose(r->machine, p, &t);
 }
 
 static bool gains_by_lines(const gpu_lowering *lowering, const request *r) {
@@ -247,6 +256,9 @@ static ops_status run_part(const gpu_lowering *lowering, const gpu_engine *engin
     gpu_product p;
     lowering->lower(l->problem, knob[KNOB_COPIES] & COPIES_W, part, &p);
     bind_product(&p, l);
+    if (engine->takes_turns && p.epilogue.form == FORM_FLOAT &&
+        count_parts(lowering, l->problem) > 1)
+        p.turn = part == 0 ? TURN_FIRST : TURN_LATER;
     if (skips_engine(&p, part))
         return finish_empty_sum(l, &p);
     if (knob[KNOB_COPIES] & COPIES_X) {

@@ -37,6 +37,7 @@ typedef struct gpu_engine {
     void (*propose)(const machine *m, const gpu_product *p, tilings *to);
     ops_status (*run)(const launch *l, const gpu_product *p);
     bool subtracts_zero_points; /* or else needs the sums of zero_points.h */
+    bool takes_turns;           /* it honours a product_turn */
 } gpu_engine;
 
 extern const gpu_engine wgmma_engine, mma_engine, fma_engine, few_rows_engine, direct_engine;

@@ -64,12 +64,14 @@ static __global__ void __launch_bounds__(THREADS)
                 at + i * STRIDE < whole ? stream_chunk(w + at + i * STRIDE, policy) : uint4{};
         UNROLLED_FOR (i, IN_FLIGHT) {
             load_floats((const T *)&chunks[i], b);
-            UNROLLED_FOR (row, ROWS)
-                if (row < rows && at + i * STRIDE < whole) {
-                    load_floats(x + row * x_row + at + i * STRIDE, a);
-                    UNROLLED_FOR (j, CHUNK)
-                        block[row] = fmaf(a[j], b[j], block[row]);
-                }
+            UNROLLED_FOR (row, ROWS) { /* without a branch, so that the loads overlap */
+                bool inside = row < rows && at + i * STRIDE < whole;
+                uint4 chunk =
+                    inside ? *(const uint4 *)(x + row * x_row + at + i * STRIDE) : uint4{};
+                load_floats((const T *)&chunk, a);
+                UNROLLED_FOR (j, CHUNK)
+                    block[row] = fmaf(a[j], b[j], block[row]);
+            }
         }
         UNROLLED_FOR (row, ROWS)
             sums[row] += block[row];
@@ -151,6 +153,7 @@ static int block_columns(const gpu_product *p) {
 
 /* It takes this many bytes in flight on each processor to saturate the memory. */
 constexpr double SATURATING_BYTES = 40e3, START_SECONDS = 2.2e-6, SLOWDOWN_PER_ROW = 0.15;
+constexpr double SEVERAL_ROWS_SECONDS = 1.5e-6; /* x takes several trips to L2 */
 
 static double cost(const machine *m, const gpu_product *p, const int64_t *knob) {
     double blocks = (double)ceil_div(p->n, knob[KNOB_COLS]) * p->batches * p->splits;
@@ -159,7 +162,8 @@ static double cost(const machine *m, const gpu_product *p, const int64_t *knob) 
     /* A short row leaves most of a warp idle. */
     double busy = fmin(1, (double)p->channels * element_bytes(p, PRODUCT_W) /
                               (WARP * IN_FLIGHT * CHUNK_BYTES));
-    return START_SECONDS + seconds * fmax(1, SATURATING_BYTES / in_flight) / sqrt(busy);
+    return START_SECONDS + (p->m > 1 ? SEVERAL_ROWS_SECONDS : 0) +
+           seconds * fmax(1, SATURATING_BYTES / in_flight) / sqrt(busy);
 }
 
 static void propose(const machine *, const gpu_product *p, tilings *to) {

@@ -185,7 +185,7 @@ DEVICE void apply_epilogue(const device_product &p, const place &at, float2 bias
         if (stage == STAGE_COLUMN_BIAS)
             add_column_bias(v, bias);
         else if (stage == STAGE_ACTIVATION)
-            activate(p.epilogue.act, v);
+            activate_sums(p.epilogue.act, v);
         else
             apply_operand<T>(p, stage, at, v);
     }

@@ -38,8 +38,8 @@ static bool has_simple_terms(const gpu_product *p) {
         return false;
     return !e->dtype[PRODUCT_RESIDUAL] ||
            (e->dtype[PRODUCT_RESIDUAL] == e->dtype[PRODUCT_Y] &&
-            e->residual_mode == OPS_RESIDUAL_ADD && !p->operand[PRODUCT_RESIDUAL].by_pixel &&
-            has_aligned_rows(p, PRODUCT_RESIDUAL) && p->n % RESIDUAL_COLUMNS == 0);
+            !p->operand[PRODUCT_RESIDUAL].by_pixel && has_aligned_rows(p, PRODUCT_RESIDUAL) &&
+            p->n % RESIDUAL_COLUMNS == 0);
 }
 
 static bool ends_transposed(const gpu_product *p) {
@@ -59,13 +59,25 @@ ending choose_ending(const gpu_product *p) {
         return ENDING_TRANSPOSED;
     if (y->by_pixel || y->col != 1 || !has_simple_terms(p))
         return ENDING_GENERAL;
+    bool ends_in_clamp = is_clamp(&e->act) && e->residual_mode == OPS_RESIDUAL_ADD;
     if (e->dtype[PRODUCT_Y] == OPS_F32)
-        return is_clamp(&e->act) && has_aligned_rows(p, PRODUCT_Y) && p->n % 2 == 0
-                   ? ENDING_F32
-                   : ENDING_GENERAL;
+        return ends_in_clamp && has_aligned_rows(p, PRODUCT_Y) && p->n % 2 == 0 ? ENDING_F32
+                                                                                : ENDING_GENERAL;
     if (e->dtype[PRODUCT_Y] != e->dtype[PRODUCT_X])
         return ENDING_GENERAL;
-    return is_clamp(&e->act) ? ENDING_CLAMPED : ENDING_ACTIVATED;
+    return ends_in_clamp ? ENDING_CLAMPED : ENDING_ACTIVATED;
+}
+
+bool has_plain_quantized_terms(const gpu_product *p) {
+    const epilogue *e = &p->epilogue;
+    return is_clamp(&e->act) && e->beta == 0 && !e->dtype[PRODUCT_RESIDUAL] &&
+           !e->dtype[PRODUCT_W_ZERO] && p->operand[PRODUCT_SCALE].row == 0 &&
+           p->operand[PRODUCT_BIAS].row == 0;
+}
+
+bool stores_byte_rows(const gpu_product *p) {
+    return element_bytes(p, PRODUCT_Y) == 1 && !p->operand[PRODUCT_Y].by_pixel &&
+           has_aligned_rows(p, PRODUCT_Y) && p->n % CHUNK_BYTES == 0;
 }
 
 gpu_product transposed_product(const gpu_product *p) {

@@ -81,6 +81,18 @@ struct device_product : gpu_product {
                 column_scale ? (int)STAGE_COLUMN_SCALE : PRODUCT_SCALE);
     }
 
+    /* For a kernel that honours `turn`. */
+    DEVICE void await_operands() const {
+        if (turn != TURN_LATER)
+            await_earlier_kernels();
+    }
+
+    /* So that the kernel's end still implies that of all before it. */
+    DEVICE void end_turn() const {
+        if (turn == TURN_LATER && blockIdx.x == gridDim.x - 1)
+            await_earlier_kernels();
+    }
+
     DEVICE int64_t batch_offset(int which, int64_t batch) const {
         int64_t offset = operand[which].start;
         if (__builtin_expect(batch_axes == 0, true))

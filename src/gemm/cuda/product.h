@@ -42,10 +42,16 @@ typedef struct zero_point_sums {
     int64_t borders, line;
 } zero_point_sums;
 
+/* Among the products of one call, which write different outputs. If the first admits the next
+ * kernel only once it has awaited the earlier ones, the others need wait for nothing until they
+ * end. */
+typedef enum product_turn { TURN_ALONE, TURN_FIRST, TURN_LATER } product_turn;
+
 typedef struct gpu_product {
     int64_t m, n, channels; /* without channels or taps the sum is empty */
     int64_t batches, batch_shape[MAX_BATCH_AXES];
     int batch_axes;
+    product_turn turn;
     int64_t images;
     window_axis window[WINDOW_AXES];
     struct epilogue epilogue;
@@ -82,16 +88,20 @@ bool has_rows_on_lines(const gpu_product *p, int operand);
 bool has_aligned_columns(const gpu_product *p, int operand);
 
 /* Which code finishes a tile. The three after the general one need alpha 1, rows of y one stride
- * apart, and no more than a bias for each column and an added residual that is laid out like y. */
+ * apart, and no more than a bias for each column and a residual that is laid out like y. */
 typedef enum ending {
     ENDING_GENERAL,
-    ENDING_CLAMPED,    /* y has the factors' 16-bit type, and the activation is a clamp... */
+    ENDING_CLAMPED,    /* y has the factors' 16-bit type, and the last step is a clamp... */
     ENDING_ACTIVATED,  /* ...or is not */
-    ENDING_F32,        /* y is f32, in aligned pairs, and the activation is a clamp */
+    ENDING_F32,        /* y is f32, in aligned pairs, and the last step is a clamp */
     ENDING_TRANSPOSED, /* the transpose of that, for f32 factors and with no residual */
     ENDING_QUANTIZED   /* of any int8 or FP8 product */
 } ending;
 ending choose_ending(const gpu_product *p);
+
+/* What plain_quantized.cuh needs: of the epilogue, and for a y of 8 bits. */
+bool has_plain_quantized_terms(const gpu_product *p);
+bool stores_byte_rows(const gpu_product *p);
 
 /* The product whose x is p's w, and whose y is the transpose of p's. Nothing may be by_pixel. */
 gpu_product transposed_product(const gpu_product *p);

@@ -10,6 +10,8 @@
 #define LOAD_BYTES_PER_CYCLE 30.0
 #define GATHERED_ELEMENTS_PER_CYCLE 2.0
 #define OUTPUTS_PER_CYCLE 8.0
+#define WINDOW_FACTOR 1.6        /* of loads that find their pixels by tap */
+#define ACTIVATION_FACTOR 2.3    /* of outputs, for more than a clamp */
 #define LEAST_STEP_CYCLES 1600.0 /* of a block that has the processor to itself */
 #define START_SECONDS 3e-6
 
@@ -18,14 +20,15 @@ static double cost_at(double rate, const machine *m, const gpu_product *p, const
     int64_t tiles = ceil_div(p->m, side) * ceil_div(p->n, side) * p->batches * p->splits;
     double area = (double)(side * side), stage = (double)side * STEP_BYTES;
     double step = fmax(area * STEP_BYTES / rate * (side == SMALL_TILE ? 1.5 : 1),
-                       2 * stage / LOAD_BYTES_PER_CYCLE);
+                       2 * stage / LOAD_BYTES_PER_CYCLE *
+                           (p->operand[PRODUCT_X].by_pixel ? WINDOW_FACTOR : 1));
     for (int i = PRODUCT_X; i <= PRODUCT_W; i++)
         if (!has_aligned_rows(p, i))
             step += stage / element_bytes(p, i) / GATHERED_ELEMENTS_PER_CYCLE;
     double waves = (double)ceil_div(tiles, m->processors);
     double cycles =
         (double)ceil_div(count_steps(p), p->splits) * fmax(waves * step, LEAST_STEP_CYCLES) +
-        waves * area / OUTPUTS_PER_CYCLE;
+        waves * area / OUTPUTS_PER_CYCLE * (is_clamp(&p->epilogue.act) ? 1 : ACTIVATION_FACTOR);
     return START_SECONDS + hypot(cycles / m->clock, cuda_memory_seconds(m, product_bytes(p)));
 }
 

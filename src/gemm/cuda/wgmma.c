@@ -1,41 +1,29 @@
 /* The Hopper engine: what TMA can address, and the maps that tell it. */
 #include "gemm/cuda/wgmma.h"
 
-/* Coordinates are 32-bit, and a last tile or cluster may reach past the end. */
-#define MOST_COORDINATE ((int64_t)INT32_MAX - 1024)
-#define MOST_STRIDE_BYTES (((int64_t)1 << 40) - 1)
-
-enum {
-    MOST_WINDOW_STRIDE = 8,
-    /* The bits that an im2col map has for each corner and tap offset. */
-    WINDOW_BITS = 8,
-    DEEP_WINDOW_BITS = 5,
-    STORE_ROWS = 16
-};
+enum { STORE_ROWS = 16 };
 
 static bool is_deep(const gpu_product *p) {
     const window_axis *depth = &p->window[0];
     return depth->in > 1 || depth->out > 1 || depth->taps > 1 || depth->pad != 0;
 }
 
-/* How far the last window starts past the last pixel. */
-static int64_t upper_corner(const window_axis *w) {
-    return (w->out - 1) * w->stride - w->pad - (w->in - 1);
+/* TMA's axes start with the width. */
+static const char *find_windows(const gpu_product *p, tma_windows *windows) {
+    const char *refusal = NULL;
+    for (int i = 0; i < WINDOW_AXES && !refusal; i++) {
+        const window_axis *w = &p->window[WINDOW_AXES - 1 - i];
+        tma_filter_axis filter = {w->in, w->out, w->taps, w->stride, w->dilation, w->pad};
+        refusal = describe_windows(windows, i, filter, is_deep(p));
+    }
+    return refusal;
 }
 
 static const char *refuse_windows(const gpu_product *p) {
-    int64_t span = 1 << (is_deep(p) ? DEEP_WINDOW_BITS : WINDOW_BITS);
-    for (int axis = 0; axis < WINDOW_AXES; axis++) {
-        const window_axis *w = &p->window[axis];
-        if (min64(-w->pad, upper_corner(w)) < -span / 2 ||
-            max64(-w->pad, upper_corner(w)) >= span / 2 || (w->taps - 1) * w->dilation >= span ||
-            w->stride > MOST_WINDOW_STRIDE || w->in > MOST_COORDINATE)
-            return "the padding, stride or dilation is beyond what TMA takes";
-    }
     /* A load past a group's channels would bring in the next group's, NaNs and all. */
     if (p->batches > 1 && p->channels * element_bytes(p, PRODUCT_X) % STEP_BYTES != 0)
         return "a group's channels must be a multiple of 128 bytes";
-    return NULL;
+    return find_windows(p, &(tma_windows){0});
 }
 
 static const char *refuse(const request *r, const gpu_product *p) {
@@ -49,21 +37,21 @@ static const char *refuse(const request *r, const gpu_product *p) {
         return "whether its copies fit a workspace limit depends on the batch size";
     double tiles = (double)ceil_div(p->m, WGMMA_ROWS) * (double)ceil_div(p->n, PANEL);
     double depth = (double)p->channels * (double)product_taps(p);
-    if (max64(p->m, p->n) > MOST_COORDINATE || depth > MOST_COORDINATE ||
-        tiles * (double)p->batches > MOST_COORDINATE)
+    if (max64(p->m, p->n) > TMA_MOST_COORDINATE || depth > TMA_MOST_COORDINATE ||
+        tiles * (double)p->batches > TMA_MOST_COORDINATE)
         return "a size is beyond TMA's 32-bit coordinates";
     return p->operand[PRODUCT_X].by_pixel ? refuse_windows(p) : NULL;
 }
 
 static bool is_mappable_stride(const gpu_product *p, int operand, int64_t size, int64_t stride) {
-    return size == 1 || (stride > 0 && stride * element_bytes(p, operand) <= MOST_STRIDE_BYTES);
+    return size == 1 || (stride > 0 && stride * element_bytes(p, operand) <= TMA_MOST_STRIDE_BYTES);
 }
 
 static bool is_mappable(const gpu_product *p, int operand, int64_t lines, int64_t stride) {
     int64_t least, greatest;
     slab_range(p, operand, &least, &greatest);
     return is_mappable_stride(p, operand, lines, stride) && least >= 0 &&
-           greatest / (CHUNK_BYTES / element_bytes(p, operand)) <= MOST_COORDINATE;
+           greatest / (CHUNK_BYTES / element_bytes(p, operand)) <= TMA_MOST_COORDINATE;
 }
 
 static bool has_mappable_windows(const gpu_product *p) {
@@ -74,7 +62,7 @@ static bool has_mappable_windows(const gpu_product *p) {
     return has_aligned_rows(p, PRODUCT_X) &&
            is_mappable_stride(p, PRODUCT_X, p->images, x->pixel[IMAGE_AXIS]) &&
            (p->batches == 1 || x->batch[0] == p->channels) &&
-           p->batches * p->channels <= MOST_COORDINATE;
+           p->batches * p->channels <= TMA_MOST_COORDINATE;
 }
 
 static int64_t count_rows(const gpu_product *p, int operand) {
@@ -114,15 +102,36 @@ static bool reads(const gpu_product *p, int operand) {
     return has_mappable_rows(p, operand) || has_mappable_columns(p, operand) || runs_transposed(p);
 }
 
-static bool ends_plainly(const gpu_product *p, bool stores_by_tma) {
+/* The activations of today's networks, and the residuals that follow SiLU in them. */
+static bool has_plain_gate(const gpu_product *p) {
     const epilogue *e = &p->epilogue;
+    if (choose_ending(p) != ENDING_ACTIVATED)
+        return false;
+    return e->dtype[PRODUCT_RESIDUAL]
+               ? e->act.kind == OPS_ACT_SILU && e->residual_mode != OPS_RESIDUAL_ADD
+               : e->act.kind == OPS_ACT_SILU || e->act.kind == OPS_ACT_GELU_TANH;
+}
+
+static bool ends_plainly(const gpu_product *p, bool stores_by_tma) {
     if (!is_quantized(p))
-        return stores_by_tma && choose_ending(p) == ENDING_CLAMPED;
-    bool stores_bytes = element_bytes(p, PRODUCT_Y) == 1 && !p->operand[PRODUCT_Y].by_pixel &&
-                        has_aligned_rows(p, PRODUCT_Y) && p->n % CHUNK_BYTES == 0;
-    return (stores_by_tma || stores_bytes) && is_clamp(&e->act) && e->beta == 0 &&
-           !e->dtype[PRODUCT_RESIDUAL] && !e->dtype[PRODUCT_W_ZERO] &&
-           p->operand[PRODUCT_SCALE].row == 0 && p->operand[PRODUCT_BIAS].row == 0;
+        return stores_by_tma && (choose_ending(p) == ENDING_CLAMPED || has_plain_gate(p));
+    return (stores_by_tma || stores_byte_rows(p)) && has_plain_quantized_terms(p);
+}
+
+/* Such as a phase of a transposed convolution. */
+static bool stores_pixels(const gpu_product *p) {
+    const gpu_matrix *y = &p->operand[PRODUCT_Y];
+    if (!y->by_pixel || is_deep(p) || p->batches > 1 || p->epilogue.dtype[PRODUCT_RESIDUAL] ||
+        !has_aligned_rows(p, PRODUCT_Y) || p->n % chunk_elements(p) != 0)
+        return false;
+    for (int axis = 0; axis <= IMAGE_AXIS; axis++) {
+        int64_t size = axis == IMAGE_AXIS ? p->images : p->window[axis].out;
+        if (!is_mappable_stride(p, PRODUCT_Y, size, y->pixel[axis]))
+            return false;
+    }
+    gpu_product by_rows = *p;
+    by_rows.operand[PRODUCT_Y].by_pixel = false;
+    return choose_ending(&by_rows) == ENDING_CLAMPED;
 }
 
 void route_operands(const gpu_product *p, wgmma_plan *plan) {
@@ -134,7 +143,8 @@ void route_operands(const gpu_product *p, wgmma_plan *plan) {
     int bytes = element_bytes(p, PRODUCT_Y);
     plan->stores_by_tma = bytes > 1 && !p->operand[PRODUCT_Y].by_pixel &&
                           has_mappable_rows(p, PRODUCT_Y) && p->n * bytes % CHUNK_BYTES == 0;
-    plan->ends_plainly = ends_plainly(p, plan->stores_by_tma);
+    plan->stores_pixels = stores_pixels(p);
+    plan->ends_plainly = plan->stores_pixels || ends_plainly(p, plan->stores_by_tma);
 }
 
 /* The third axis steps by one chunk, so that any batch or tap is a coordinate on it. */
@@ -160,14 +170,23 @@ static ops_status map_image(const gpu_product *p, int pixels, CUtensorMap *map) 
     tma_tensor t = {
         x->data, p->epilogue.dtype[PRODUCT_X], axes + 2, {p->batches * p->channels}, {1}, true};
     tma_windows windows;
+    find_windows(p, &windows);
     for (int i = 0; i < axes; i++) {
         const window_axis *w = &p->window[WINDOW_AXES - 1 - i];
         t.shape[1 + i] = w->in, t.strides[1 + i] = x->pixel[WINDOW_AXES - 1 - i];
-        windows.lower[i] = (int)-w->pad, windows.upper[i] = (int)upper_corner(w);
-        windows.stride[i] = (int)w->stride;
     }
     t.shape[axes + 1] = p->images, t.strides[axes + 1] = x->pixel[IMAGE_AXIS];
     return map_windows(map, &t, &windows, pixels);
+}
+
+static ops_status map_output_pixels(const gpu_product *p, CUtensorMap *map) {
+    const gpu_matrix *y = &p->operand[PRODUCT_Y];
+    tma_tensor t = {(char *)y->data + y->start * element_bytes(p, PRODUCT_Y),
+                    p->epilogue.dtype[PRODUCT_Y],
+                    4,
+                    {p->n, p->window[2].out, p->window[1].out, p->images},
+                    {1, y->pixel[2], y->pixel[1], y->pixel[IMAGE_AXIS]}};
+    return map_windows(map, &t, &(tma_windows){.stride = {1, 1}}, STORE_ROWS);
 }
 
 static ops_status map_factor(const gpu_product *p, const wgmma_plan *plan, int operand,
@@ -191,6 +210,8 @@ static ops_status run(const launch *l, const gpu_product *given) {
         TRY(map_factor(p, &plan, i, &maps.factor[i]));
     if (plan.stores_by_tma)
         TRY(map_matrix(p, PRODUCT_Y, LOAD_ROWS, STORE_ROWS, &maps.y));
+    if (plan.stores_pixels)
+        TRY(map_output_pixels(p, &maps.y));
     switch (p->epilogue.dtype[PRODUCT_X]) {
     case OPS_F16: return launch_wgmma_f16(l, p, &plan, &maps);
     case OPS_BF16: return launch_wgmma_bf16(l, p, &plan, &maps);
@@ -201,5 +222,5 @@ static ops_status run(const launch *l, const gpu_product *given) {
     }
 }
 
-const gpu_engine wgmma_engine = {refuse, reads, .tensor_cores = true, .propose = propose_wgmma,
-                                 .run = run};
+const gpu_engine wgmma_engine = {
+    refuse, reads, .tensor_cores = true, .propose = propose_wgmma, .run = run, .takes_turns = true};

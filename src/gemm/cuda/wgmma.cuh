@@ -88,18 +88,12 @@ struct consumer {
         }
     }
 
-    /* An f32 x across the depth is in boxes of 32 depths by 32 rows, and goes through registers. */
+    /* An f32 x across the depth goes through registers. */
     DEVICE void add_transposing_step(tile_sums &sums, uint32_t w, bool add) const {
-        constexpr int BOX = STEP_BYTES / sizeof(float);
-        int row = first_row() + lane_index() / 4;
-        const char *x = r.stage_memory() + row / BOX * BOX * STEP_BYTES + row % 4 * sizeof(float);
         uint32_t a[STRIPS][4][4];
         UNROLLED_FOR (strip, STRIPS)
-            UNROLLED_FOR (i, 16)
-                a[strip][i / 4][i % 4] =
-                    *(const uint32_t *)(x + strip * PANEL_BYTES + i / 4 * 8 * STEP_BYTES +
-                                        swizzled(lane_index() % 4 + i / 2 % 2 * 4,
-                                                 row % BOX / 4 + i % 2 * 2));
+            load_across_the_depth(r.stage_memory() + strip * PANEL_BYTES,
+                                  first_row() + lane_index() / 4, a[strip]);
         wgmma_begin();
         UNROLLED_FOR (i, 4)
             UNROLLED_FOR (strip, STRIPS)
@@ -190,7 +184,7 @@ struct consumer {
                              min((int)p.m - row, FRAGMENT_ROWS),
                              min((int)p.n - col, FRAGMENT_COLS)};
             };
-            await_earlier_kernels();
+            p.await_operands();
             admit_next_kernel();
             begin(locate);
             column_terms<ACROSS> terms;
@@ -213,7 +207,7 @@ struct consumer {
     }
 
     DEVICE void run_plainly(const CUtensorMap &y_map) {
-        plain_ending<T, STRIPS * ACROSS, ACROSS> ending = {y_map, store_buffers()};
+        plain_ending<T, STRIPS * ACROSS, ACROSS> ending = {y_map, store_buffers(), &s};
         each_tile(
             [&](tile_sums &sums, const column_terms<ACROSS> &terms, auto locate) {
                 ending.template finish<false>(p, sums, terms.biases, locate(0));
@@ -240,7 +234,7 @@ struct consumer {
         const single_operands single(p);
         each_tile([&](tile_sums &sums, const column_terms<ACROSS> &terms, auto locate) {
             using ending = plain_quantized_ending<sum_type<T>, STRIPS, ACROSS, decltype(locate)>;
-            ending{p, single, terms, writer, locate}.finish(sums);
+            finish_plainly(ending{p, single, terms, locate}, sums, writer);
         });
     }
 
@@ -305,7 +299,7 @@ __global__ void __launch_bounds__((consumer<T, STRIPS, COLS>::MOST_GROUPS + 1) *
     int warp = __shfl_sync(WHOLE_WARP, threadIdx.x / WARP, 0), index = warp / 4 - 1;
     set_up(s, maps, r, warp);
     /* Beside a lean block there is room for one more, which must be of the very next kernel. */
-    if (!s.lean)
+    if (!s.lean && p.turn != TURN_FIRST)
         admit_next_kernel();
     if (index < 0) {
         shrink_registers<worker::PRODUCER_REGISTERS>();
@@ -315,6 +309,7 @@ __global__ void __launch_bounds__((consumer<T, STRIPS, COLS>::MOST_GROUPS + 1) *
         grow_registers<worker::REGISTERS>();
         worker w = {p, s, r, warp - 4, s.teams > 1 ? index : 0, s.teams > 1 ? 0 : index};
         w.template run<GENERAL>(maps.y);
+        p.end_turn();
     }
     /* A block's barriers must outlive the other block's last arrival at them. */
     __syncwarp();
@@ -337,8 +332,9 @@ wgmma_kernel *kernel_for(const wgmma_plan &plan) {
 template <typename T>
 ops_status launch_wgmma(const launch *l, const gpu_product &p, const wgmma_plan &plan,
                         const wgmma_maps &maps) {
-    auto kernel = choose_ending(&p) == ENDING_GENERAL ? kernel_for<T, sizeof(T) == 2>(plan)
-                                                      : kernel_for<T, false>(plan);
+    auto kernel = choose_ending(&p) == ENDING_GENERAL && !plan.ends_plainly
+                      ? kernel_for<T, sizeof(T) == 2>(plan)
+                      : kernel_for<T, false>(plan);
     grid g = {plan.blocks, (1 + plan.groups * plan.teams) * WARPGROUP, plan.shared_bytes,
               plan.shared ? 2 : 0, true};
     return launch_kernel(l, kernel, g, maps, p, {plan, p});

@@ -34,10 +34,11 @@ typedef struct wgmma_plan {
     int64_t row_tiles, col_tiles, tiles; /* counting a cluster's two as one */
     int blocks, shared_bytes;
     tma_route route[2];
-    bool stores_by_tma;
-    bool ends_plainly; /* see wgmma_stores.cuh and wgmma_quantized.cuh */
-    bool streams_w;    /* it is large, and read once */
-    bool lean;         /* KNOB_LEAN */
+    bool stores_by_tma; /* rows that are one stride apart... */
+    bool stores_pixels; /* ...or those of an image, in a plain ending */
+    bool ends_plainly;  /* see wgmma_stores.cuh and wgmma_quantized.cuh */
+    bool streams_w;     /* it is large, and read once */
+    bool lean;          /* KNOB_LEAN */
 } wgmma_plan;
 
 typedef struct wgmma_maps {
@@ -53,7 +54,7 @@ wgmma_launcher launch_wgmma_f16, launch_wgmma_bf16, launch_wgmma_tf32, launch_wg
 /* The product itself, or its transpose. Plans are for this one. */
 gpu_product as_wgmma_runs(const gpu_product *p);
 
-/* Fills in `route`, `stores_by_tma` and `ends_plainly`. */
+/* Fills in `route`, and how y is stored. */
 void route_operands(const gpu_product *p, wgmma_plan *plan);
 
 void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgmma_plan *plan);

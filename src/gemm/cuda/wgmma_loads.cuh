@@ -74,7 +74,7 @@ DEVICE void load_factor(const device_product &p, const schedule &s, const CUtens
         int row = WHICH == PRODUCT_X ? t.row : t.col;
         window_tap window = window_of(p, s, row + skipped);
         depth_cursor<T> at(p, s, t.first_step);
-        await_earlier_kernels();
+        p.await_operands();
 #pragma unroll 1
         for (int step = 0; step < t.steps; step++, r.advance(), at.advance(p, s)) {
             int slab = slab_at<T>(start) + (WHICH == PRODUCT_W ? at.w_slab : 0);

@@ -1,15 +1,14 @@
 /* The Hopper engine's tilings and what they cost. */
 #include "gemm/cuda/wgmma.h"
 
+#include "cuda/occupancy.h"
+
 #include <math.h>
 
 /* A band of tiles this wide keeps the factors of one wave of blocks in L2. */
 enum { BAND_COLUMNS = 2048 };
 
 enum { SHORT_SUM_STEPS = 8 };
-
-/* Of shared memory, for each block. */
-enum { RESERVED_BYTES = 1024 };
 
 static const struct tile_shape {
     int rows, cols, teams;
@@ -49,7 +48,7 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
     /* No more stages than can be used: the next kernel may start in the memory that is left. */
     int fixed = plan->groups * plan->teams * STORE_BYTES_PER_GROUP + BARRIER_BYTES;
     int stage_bytes = (plan->rows + plan->cols) * STEP_BYTES;
-    int room = plan->lean ? (m->shared_bytes - RESERVED_BYTES) / 2 : m->shared_bytes;
+    int room = bytes_for_each(m, plan->lean ? 2 : 1);
     int64_t fitting = min64((room - fixed) / stage_bytes, MOST_STAGES);
     plan->stages = (int)min64(fitting, count_waves(plan) * plan->split_steps);
     plan->shared_bytes = fixed + plan->stages * stage_bytes;
@@ -77,6 +76,7 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
 #define PLAIN_CYCLES 300
 #define QUANTIZED_CYCLES 700
 #define WIDE_CYCLES 521 /* for a y of 32 bits */
+#define GATED_CYCLES 1200
 #define ACTIVATED_CYCLES 2160
 #define RESIDUAL_CYCLES 400
 #define GENERAL_CYCLES 3000
@@ -122,12 +122,13 @@ static double step_cycles(const machine *m, const gpu_product *p, const wgmma_pl
 
 static double fragment_cycles(const gpu_product *p, const wgmma_plan *plan) {
     ending kind = choose_ending(p);
-    if (kind == ENDING_GENERAL || (kind == ENDING_QUANTIZED && !plan->ends_plainly))
+    if ((kind == ENDING_GENERAL || kind == ENDING_QUANTIZED) && !plan->ends_plainly)
         return GENERAL_CYCLES;
     double residual = p->epilogue.dtype[PRODUCT_RESIDUAL] ? RESIDUAL_CYCLES : 0;
     if (element_bytes(p, PRODUCT_Y) == sizeof(float))
         return WIDE_CYCLES + residual;
-    return residual + (kind == ENDING_ACTIVATED   ? ACTIVATED_CYCLES
+    return residual + (kind == ENDING_ACTIVATED
+                           ? (plan->ends_plainly ? GATED_CYCLES : ACTIVATED_CYCLES)
                        : kind == ENDING_QUANTIZED ? QUANTIZED_CYCLES
                                                   : PLAIN_CYCLES);
 }

@@ -59,9 +59,17 @@ struct plain_ending {
 
     const CUtensorMap &map;
     char *buffers;
+    const schedule *s; /* null if it cannot say `stores_pixels` */
     bool holds = false;
     int row, col, slab; /* of the warp's first fragment */
     packed_fragment words[COUNT];
+
+    DEVICE void store_buffer(uint32_t buffer, uint32_t first_row, int first_col) const {
+        if (__builtin_expect(!s || !s->stores_pixels, true))
+            return tma_store(map, buffer, first_col, first_row, slab);
+        int x = s->by_output[2].peel(first_row), y = s->by_output[1].peel(first_row);
+        tma_store_pixels(map, buffer, first_col, x, y, first_row);
+    }
 
     template <int FIRST, int END>
     DEVICE void store() {
@@ -73,9 +81,9 @@ struct plain_ending {
         __syncwarp();
         if (elect_one())
             UNROLLED_FOR (i, END - FIRST)
-                tma_store(map, shared_address(buffers) + i * FRAGMENT_BYTES,
-                          col + (FIRST + i) % ACROSS * FRAGMENT_COLS,
-                          row + (FIRST + i) / ACROSS * WGMMA_ROWS, slab);
+                store_buffer(shared_address(buffers) + i * FRAGMENT_BYTES,
+                             row + (FIRST + i) / ACROSS * WGMMA_ROWS,
+                             col + (FIRST + i) % ACROSS * FRAGMENT_COLS);
         commit_stores();
     }
 
@@ -127,9 +135,10 @@ struct plain_ending {
         }
     }
 
-    template <bool RESIDUAL>
+    /* finish(value, the residual's) follows the bias. */
+    template <bool RESIDUAL, typename F>
     DEVICE void pack_with_terms(const device_product &p, const float *sums,
-                                const uint2 (&biases)[ACROSS]) {
+                                const uint2 (&biases)[ACROSS], F finish) {
         UNROLLED_FOR (across, ACROSS) {
             float2 bias = convert_columns(p.epilogue.dtype[PRODUCT_BIAS], biases[across]);
             fragment terms;
@@ -138,15 +147,29 @@ struct plain_ending {
                 UNROLLED_FOR (i, FRAGMENT_VALUES / 2) {
                     const int f = strip * ACROSS + across;
                     const float *own = sums + f * FRAGMENT_VALUES + 2 * i;
-                    float2 v = {__fadd_rn(own[0], terms[2 * i]),
-                                __fadd_rn(own[1], terms[2 * i + 1])};
-                    if constexpr (RESIDUAL) {
-                        float2 other = unpack_pair<T>(words[f][i]);
-                        v = {__fadd_rn(v.x, other.x), __fadd_rn(v.y, other.y)};
-                    }
-                    words[f][i] = pack_pair<T>(v.x, v.y);
+                    float2 other = RESIDUAL ? unpack_pair<T>(words[f][i]) : float2{};
+                    words[f][i] =
+                        pack_pair<T>(finish(__fadd_rn(own[0], terms[2 * i]), other.x),
+                                     finish(__fadd_rn(own[1], terms[2 * i + 1]), other.y));
                 }
         }
+    }
+
+    /* For the epilogues that has_plain_gate() accepts. */
+    template <bool RESIDUAL>
+    DEVICE void pack_gated(const device_product &p, const float *sums,
+                           const uint2 (&biases)[ACROSS]) {
+        const activation &act = p.epilogue.act;
+        auto silu = [&](float v, float = 0) { return activate_as<OPS_ACT_SILU, true>(act, v); };
+        auto pack = [&](auto finish) { pack_with_terms<RESIDUAL>(p, sums, biases, finish); };
+        if constexpr (RESIDUAL)
+            p.epilogue.residual_mode == OPS_RESIDUAL_MUL_AFTER
+                ? pack([&](float v, float other) { return __fmul_rn(silu(v), other); })
+                : pack([&](float v, float other) { return __fadd_rn(silu(v), other); });
+        else if (act.kind == OPS_ACT_SILU)
+            pack(silu);
+        else
+            pack([&](float v, float) { return activate_as<OPS_ACT_GELU_TANH>(act, v); });
     }
 
     template <bool RESIDUAL>
@@ -155,8 +178,14 @@ struct plain_ending {
         const activation &act = p.epilogue.act;
         if constexpr (RESIDUAL)
             arrange_residual();
+        if (p.ending == ENDING_ACTIVATED) {
+            pack_gated<RESIDUAL>(p, sums, biases);
+            return start_stores(p, first);
+        }
         if (RESIDUAL || p.column_bias)
-            pack_with_terms<RESIDUAL>(p, sums, biases);
+            pack_with_terms<RESIDUAL>(p, sums, biases, [](float v, float other) {
+                return RESIDUAL ? __fadd_rn(v, other) : v;
+            });
         else
             UNROLLED_FOR (f, COUNT)
                 pack_fragment<T>(*(const fragment *)(sums + f * FRAGMENT_VALUES), words[f]);

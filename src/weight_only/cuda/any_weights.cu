@@ -85,8 +85,8 @@ static __global__ void __launch_bounds__(THREADS, 2)
     octets scales = part(to, PRODUCT_GROUP_SCALE);
     UNROLLED_FOR (i, OCTET)
         if (i < scales.count)
-            ((float *)scales.data)[scales.offset + i * scales.step] =
-                from.data[PRODUCT_GROUP_SCALE] ? values[0][i] : 1;
+            store_float(scales.dtype, (void *)scales.data, scales.offset + i * scales.step,
+                        from.data[PRODUCT_GROUP_SCALE] ? values[0][i] : 1);
     if (from.data[PRODUCT_W_ZERO]) {
         part(from, PRODUCT_W_ZERO).load(values);
         part(to, PRODUCT_W_ZERO).store(values);

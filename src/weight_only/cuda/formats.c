@@ -22,7 +22,8 @@ int64_t lay_out_matrices(gemm_problem *p, int operand, int64_t lines, int64_t li
 static int64_t lay_out(bound_gemm *g, int variant, char *memory) {
     static const int arrays[] = {PRODUCT_GROUP_SCALE, PRODUCT_W_ZERO, PRODUCT_W};
     gemm_problem *p = &g->p;
-    p->epilogue.dtype[PRODUCT_GROUP_SCALE] = OPS_F32;
+    if (!p->epilogue.dtype[PRODUCT_GROUP_SCALE])
+        p->epilogue.dtype[PRODUCT_GROUP_SCALE] = OPS_F32;
     p->epilogue.dtype[PRODUCT_W_ZERO] = packed_zero_type(p);
     int64_t bytes = 0;
     for (int i = 0; i < COUNT_OF(arrays) - (variant == TABLES_ONLY); i++) {

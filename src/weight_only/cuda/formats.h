@@ -1,7 +1,7 @@
 /* Narrow weights on a GPU. Kernels know them only by a problem's types and strides, so a packed or
  * an expanded form is another problem. Packed, each matrix of b is in three arrays:
  *
- *     scales        groups x padded n, f32
+ *     scales        groups x padded n, in their own type; f32 ones if there are none
  *     zero points   groups x padded n, in packed_zero_type()
  *     values        n x padded k, in b's type
  *
@@ -49,6 +49,9 @@ ops_status copy_tables(const launch *l, const bound_gemm *from, const bound_gemm
 ops_status copy_weights(const launch *l, const bound_gemm *from, const bound_gemm *to,
                         bool dequantize);
 
-extern const solver gemm_narrow_mma, gemm_narrow_fma;
+/* Why the weights may not be rounded to a's type, or null. */
+const char *refuse_rounding_weights(const request *r);
+
+extern const solver gemm_narrow_mma, gemm_narrow_wgmma, gemm_narrow_fma;
 
 #endif

@@ -54,7 +54,7 @@ struct device_gemm : bound_gemm {
         if (dtype(PRODUCT_RESIDUAL) && e.residual_mode == OPS_RESIDUAL_ADD)
             combine(PRODUCT_RESIDUAL, plus);
         if (e.act.kind != OPS_ACT_NONE)
-            activate(e.act, y);
+            activate_sums(e.act, y);
         if (e.residual_mode != OPS_RESIDUAL_ADD)
             combine(PRODUCT_RESIDUAL, [&](float a, float b) {
                 return e.residual_mode == OPS_RESIDUAL_MUL_AFTER ? a * b : a + b;

@@ -1,7 +1,7 @@
 /* One warp's product of a slice of 32 depths, from quantized weights, on tensor cores.
  *
  * The weights are mma()'s first factor and x its second, so a tile is 16 columns of y by 8 rows.
- * Lane l, with g = l / 4 and t = l % 4, has depths 8t to 8t + 7 of columns 2g and 2g + 1, and of
+ * Lane l, with g = l / 4 and t = l % 4, has depths 8t to 8t + 7 of two columns, and of
  * row g. Both factors take them in pairs (j, j + 4), which is how masks find them in a word.
  *
  * A weight less its zero point is a small integer, and exact in 16 bits. The scale multiplies the
@@ -50,11 +50,37 @@ struct x_fragment {
     }
 };
 
+template <typename Element>
+DEVICE const Element *in_shared(uint32_t address) {
+    return (const Element *)__cvta_shared_to_generic(address);
+}
+
+/* __byte_perm(), which would mask a selector that is not constant. */
+DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+    return low;
+}
+
+template <typename F>
+using pair_of = std::conditional_t<std::is_same_v<F, half>, half2, __nv_bfloat162>;
+
 template <typename F>
 DEVICE uint32_t subtract_pairs(uint32_t a, uint32_t b) {
-    using pair = std::conditional_t<std::is_same_v<F, half>, half2, __nv_bfloat162>;
-    pair difference = __hsub2(*(const pair *)&a, *(const pair *)&b);
+    pair_of<F> difference = __hsub2(*(const pair_of<F> *)&a, *(const pair_of<F> *)&b);
     return *(const uint32_t *)&difference;
+}
+
+template <typename F>
+DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+    pair_of<F> product = __hmul2(*(const pair_of<F> *)&a, *(const pair_of<F> *)&b);
+    return *(const uint32_t *)&product;
+}
+
+/* One half of a word in both. Arithmetic on pairs takes that for nothing. */
+DEVICE uint32_t both_halves(uint32_t word, int which) {
+    half2 pair = *(const half2 *)&word;
+    pair = which ? __high2half2(pair) : __low2half2(pair);
+    return *(const uint32_t *)&pair;
 }
 
 /* Turns the integers in the low bits of both halves of a word into floats, plus a constant. It puts

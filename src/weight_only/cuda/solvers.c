@@ -30,19 +30,22 @@ static request float_request(const request *r, gemm_problem *p) {
     return rest;
 }
 
+const char *refuse_rounding_weights(const request *r) {
+    const ops_dtype *dtype = ((const gemm_problem *)r->problem)->epilogue.dtype;
+    if (r->reproducible)
+        return "reproducible math needs one solver for every size";
+    if (r->math == OPS_MATH_STRICT && dtype[PRODUCT_X] != OPS_F32)
+        return "strict math may not round the weights to a's type";
+    if (dtype[PRODUCT_W] == OPS_BF16 && dtype[PRODUCT_X] == OPS_F16)
+        return "f16 lacks the range of bf16 weights";
+    return NULL;
+}
+
 static const char *refuse(const solver *inner, const request *r) {
     gemm_problem p;
     request rest = float_request(r, &p);
-    if (p.k == 0)
-        return "the sum is empty";
-    if (r->reproducible)
-        return "reproducible math needs one solver for every size";
-    if (r->math == OPS_MATH_STRICT && p.epilogue.dtype[PRODUCT_X] != OPS_F32)
-        return "strict math may not round the weights to a's type";
-    ops_dtype given = ((const gemm_problem *)r->problem)->epilogue.dtype[PRODUCT_W];
-    if (given == OPS_BF16 && p.epilogue.dtype[PRODUCT_X] == OPS_F16)
-        return "f16 lacks the range of bf16 weights";
-    return inner->refuse ? inner->refuse(&rest) : NULL;
+    const char *refusal = p.k == 0 ? "the sum is empty" : refuse_rounding_weights(r);
+    return refusal || !inner->refuse ? refusal : inner->refuse(&rest);
 }
 
 static void propose(const solver *inner, const request *r, offers *to) {
@@ -93,7 +96,12 @@ DEQUANTIZING_SOLVER(wgmma);
 DEQUANTIZING_SOLVER(mma);
 DEQUANTIZING_SOLVER(fma);
 
-static const solver *const solvers[] = {&gemm_narrow_mma, &dequantized_wgmma, &dequantized_mma,
-                                        &dequantized_fma, &gemm_narrow_fma,   NULL};
+static const solver *const solvers[] = {&gemm_narrow_mma,
+                                        &gemm_narrow_wgmma,
+                                        &dequantized_wgmma,
+                                        &dequantized_mma,
+                                        &dequantized_fma,
+                                        &gemm_narrow_fma,
+                                        NULL};
 
 const solver_list weight_only_cuda_solvers = {check_weight_only_types, solvers};

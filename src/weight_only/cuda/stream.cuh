@@ -9,14 +9,13 @@
 #ifndef OPS_WEIGHT_ONLY_CUDA_STREAM_CUH
 #define OPS_WEIGHT_ONLY_CUDA_STREAM_CUH
 
-#include "weight_only/cuda/gemm.cuh"
+#include "weight_only/cuda/job.cuh"
 #include "weight_only/cuda/slice.cuh"
 
-constexpr int SLICES = 8, STEP_DEPTH = SLICES * SLICE_DEPTH, THREADS = SLICES * WARP;
-constexpr int TILES = 4, COLS = TILES * TILE_COLS;
+constexpr int THREADS = SLICES * WARP;
+constexpr int TILES = 4, COLS = TILES * TILE_COLS, LANE_COLS = 2 * TILES;
 constexpr int RESIDENT = 2; /* blocks on a processor: one computes while the other waits */
-constexpr int CHUNK = 16;   /* bytes in a copy */
-/* A slice's scales, and then its zero points. */
+/* A slice's scales, with room for f32, and then its zero points. */
 constexpr int SCALE_BYTES = COLS * sizeof(float), TABLE_BYTES = SCALE_BYTES + COLS;
 
 /* Where the parts of a stage are, in bytes. The values come first. */
@@ -30,21 +29,6 @@ struct ring_layout {
           row_bytes(STEP_DEPTH * x_bytes + (x_bytes == 2 ? 4 : 1) * CHUNK),
           tables(COLS * column_bytes), x(tables + SLICES * TABLE_BYTES),
           stage_bytes(x + row_tiles * TILE_ROWS * row_bytes) {}
-};
-
-struct job {
-    divisor splits, row_blocks, col_blocks, group_size;
-    int split_depth;
-    int sharing_slices;    /* a power of two: so many always lie in one group */
-    bool constant_weights; /* no earlier kernel writes them */
-    float *partial_sums;   /* splits x batches x m x n; null for one split */
-    device_gemm g;
-};
-
-/* A block's part of the product. */
-struct share {
-    int64_t batch, row, col;
-    int split, first, end;
 };
 
 /* Keeps a value in its register: the compiler would rather compute it again at each step. */
@@ -68,14 +52,17 @@ struct feed {
     }
 };
 
+/* For the weights. L2 also fetches a column's next 128 bytes. */
+DEVICE void copy_streaming(uint32_t address, const void *from, uint64_t policy) {
+    asm volatile(
+        "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(address),
+        "l"(from), "l"(policy)
+        : "memory");
+}
+
 /* For the activations, which the processor's other block reads at about the same time. */
 DEVICE void copy_through_l1(uint32_t address, const void *from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
-}
-
-template <typename Element>
-DEVICE const Element *in_shared(uint32_t address) {
-    return (const Element *)__cvta_shared_to_generic(address);
 }
 
 template <typename T, int BITS, int ROW_TILES>
@@ -94,17 +81,11 @@ struct block_product {
     feed values[W_FEEDS], table, x[X_FEEDS];
     int table_row;                         /* in bytes */
     uint32_t own_values, own_table, own_x; /* what it reads of the first stage */
+    uint64_t policy = cache_policy(j.streams);
     float sums[TILES][ROW_TILES][4] = {};
 
-    DEVICE block_product(const job &of, uint32_t ring) : j(of) {
+    DEVICE block_product(const job &of, uint32_t ring) : j(of), s(of.locate(ROWS, COLS)) {
         constexpr ring_layout L = layout();
-        uint32_t rest = blockIdx.x;
-        s.split = j.splits.peel(rest);
-        s.row = (int64_t)j.row_blocks.peel(rest) * ROWS;
-        s.col = (int64_t)j.col_blocks.peel(rest) * COLS;
-        s.batch = rest;
-        s.first = s.split * j.split_depth;
-        s.end = min(s.first + j.split_depth, (int)j.g.p.k);
         own_values = ring + lane / 4 * L.column_bytes + (slice * 4 + lane % 4) * BITS;
         own_table = ring + L.tables + (slice & -j.sharing_slices) * TABLE_BYTES;
         own_x = ring + L.x + lane / 4 * L.row_bytes + (slice * 4 + lane % 4) * X_CHUNKS * CHUNK;
@@ -113,14 +94,15 @@ struct block_product {
         aim_at_table();
     }
 
-    /* A stage has the even columns of each tile, and then its odd ones. */
+    /* Lanes 4 g to 4 g + 3 have columns 8 g to 8 g + 7, whose tables they read at once. A stage has
+     * the first of each eight columns, then the second, and so on. */
     DEVICE void aim_at_values(uint32_t ring) {
         const device_gemm &g = j.g;
         int chunk = threadIdx.x % COLUMN_CHUNKS;
         int64_t start = g.offset(PRODUCT_W, s.batch, 0, 0);
         UNROLLED_FOR (i, W_FEEDS) {
-            int place = (i * THREADS + threadIdx.x) / COLUMN_CHUNKS, in_tile = place % TILE_COLS;
-            int64_t col = min(s.col + (place - in_tile + in_tile % 8 * 2 + in_tile / 8), g.p.n - 1);
+            int place = (i * THREADS + threadIdx.x) / COLUMN_CHUNKS;
+            int64_t col = min(s.col + (place % 8 * LANE_COLS + place / 8), g.p.n - 1);
             int64_t offset = (start + col * g.p.strides[PRODUCT_W].col) >> (BITS == 4);
             values[i].set((const char *)g.data[PRODUCT_W] + offset + chunk * CHUNK,
                           ring + place * layout().column_bytes + chunk * CHUNK,
@@ -134,9 +116,10 @@ struct block_product {
         const char *scales = (const char *)g.data[PRODUCT_GROUP_SCALE];
         const char *zeros = (const char *)g.data[PRODUCT_W_ZERO];
         int64_t start = g.offset(PRODUCT_GROUP_SCALE, s.batch, 0, s.col);
-        int byte = lane * CHUNK, size = byte < SCALE_BYTES ? sizeof(float) : 1;
-        bool copies =
-            byte < (zeros ? TABLE_BYTES : SCALE_BYTES) && !(slice & (j.sharing_slices - 1));
+        int byte = lane * CHUNK;
+        int size = byte < SCALE_BYTES ? float_bytes(g.dtype(PRODUCT_GROUP_SCALE)) : 1;
+        bool copies = (byte < SCALE_BYTES ? byte < COLS * size : zeros && byte < TABLE_BYTES) &&
+                      !(slice & (j.sharing_slices - 1));
         table.set((byte < SCALE_BYTES ? scales + byte : zeros + (byte - SCALE_BYTES)) +
                       start * size,
                   own_table + byte, copies ? s.end - slice * SLICE_DEPTH : 0);
@@ -163,8 +146,8 @@ struct block_product {
     DEVICE void fetch_weights(uint32_t stage, int depth) const {
         UNROLLED_FOR (i, W_FEEDS)
             if (depth < values[0].limit)
-                copy_async(values[i].to + stage, values[i].from + (uint32_t)depth / (8 / BITS),
-                           CHUNK);
+                copy_streaming(values[i].to + stage, values[i].from + (uint32_t)depth / (8 / BITS),
+                               policy);
         if (depth < table.limit) {
             int group = j.group_size.quotient(depth + slice * SLICE_DEPTH);
             copy_async(table.to + stage, advanced(table.from, group, table_row), CHUNK);
@@ -178,46 +161,50 @@ struct block_product {
     }
 
     /* A lane's part of a slice. */
+    template <typename Scale>
     struct operands {
         uint4 x[ROW_TILES][X_CHUNKS];
         packet<uint32_t, BITS / 4> values[TILES][2];
-        float2 scales[TILES];
-        uint32_t zeros[TILES];
+        packet<Scale, LANE_COLS> scales;
+        packet<uint32_t, LANE_COLS / 4> zeros;
     };
 
-    template <bool HAS_ZEROS>
-    DEVICE operands read(uint32_t stage) const {
-        operands o;
+    template <typename Scale, bool HAS_ZEROS>
+    DEVICE operands<Scale> read(uint32_t stage) const {
+        operands<Scale> o;
         UNROLLED_FOR (r, ROW_TILES)
             UNROLLED_FOR (c, X_CHUNKS)
                 o.x[r][c] = in_shared<uint4>(own_x + stage + r * TILE_ROWS * layout().row_bytes)[c];
-        UNROLLED_FOR (t, TILES) {
-            int pair = t * TILE_COLS / 2 + lane / 4;
+        UNROLLED_FOR (t, TILES)
             UNROLLED_FOR (c, 2)
                 o.values[t][c] = *in_shared<packet<uint32_t, BITS / 4>>(
                     own_values + stage + (t * TILE_COLS + c * 8) * layout().column_bytes);
-            o.scales[t] = in_shared<float2>(own_table + stage)[pair];
-            o.zeros[t] = HAS_ZEROS ? in_shared<uint16_t>(own_table + stage + SCALE_BYTES)[pair] : 0;
-        }
+        o.scales = in_shared<decltype(o.scales)>(own_table + stage)[lane / 4];
+        o.zeros = HAS_ZEROS
+                      ? in_shared<decltype(o.zeros)>(own_table + stage + SCALE_BYTES)[lane / 4]
+                      : decltype(o.zeros){};
         return o;
     }
 
-    DEVICE void multiply(const operands &o, decoder decode) {
+    template <typename Scale>
+    DEVICE void multiply(const operands<Scale> &o, decoder decode) {
         x_fragment<T> rows[ROW_TILES];
         UNROLLED_FOR (r, ROW_TILES)
             rows[r].split(o.x[r]);
         UNROLLED_FOR (t, TILES) {
-            uint32_t w[2][PAIRS];
+            uint32_t w[2][PAIRS],
+                zeros = decode(__byte_perm(o.zeros.at[t / 2], 0, 0x1100 + t % 2 * 0x2222));
             UNROLLED_FOR (c, 2)
-                decode_column(o.values[t][c], decode,
-                              decode(__byte_perm(o.zeros[t], 0, 0x1111 * c)), w[c]);
+                decode_column(o.values[t][c], decode, both_halves(zeros, c), w[c]);
+            float scales[2];
+            load_floats(o.scales.at + 2 * t, scales);
             UNROLLED_FOR (r, ROW_TILES)
-                add_tile(sums[t][r], w, o.scales[t], rows[r]);
+                add_tile(sums[t][r], w, {scales[0], scales[1]}, rows[r]);
         }
     }
 
     /* Reads of shared memory would queue behind the copies, so they go first. */
-    template <bool HAS_ZEROS>
+    template <typename Scale, bool HAS_ZEROS>
     DEVICE void go_down_the_depth() {
         constexpr int STAGE = layout().stage_bytes, AHEAD = layout().stages - 1;
         decoder decode(j.g.dtype(PRODUCT_W) == (BITS == 4 ? OPS_S4 : OPS_S8));
@@ -227,7 +214,7 @@ struct block_product {
         for (int depth = s.first; depth < s.end; depth += STEP_DEPTH) {
             await_copies<AHEAD - 1>();
             __syncthreads();
-            operands o = read<HAS_ZEROS>(stage);
+            operands<Scale> o = read<Scale, HAS_ZEROS>(stage);
             fetch_x(spare, depth + AHEAD * STEP_DEPTH);
             fetch_weights(spare, depth + AHEAD * STEP_DEPTH);
             commit_copies();
@@ -237,20 +224,25 @@ struct block_product {
         }
     }
 
+    template <typename Scale>
+    DEVICE void go_down_the_depth() {
+        j.g.data[PRODUCT_W_ZERO] ? go_down_the_depth<Scale, true>()
+                                 : go_down_the_depth<Scale, false>();
+    }
+
     /* At the end a thread has one column, and so many neighbouring rows. */
     static constexpr int OWN_ROWS = ROWS * COLS / THREADS;
 
     DEVICE void add_slices(float *memory, float (&totals)[OWN_ROWS]) const {
-        constexpr int ROW = COLS + 4; /* padded against conflicts */
+        constexpr int ROW = COLS + 1; /* padded against conflicts */
         static_assert(SLICES * ROWS * ROW * sizeof(float) <=
                       layout().stages * layout().stage_bytes);
         __syncthreads();
-        float *own = memory + (slice * ROWS + lane % 4 * 2) * ROW + lane / 4 * 2;
+        float *own = memory + (slice * ROWS + lane % 4 * 2) * ROW + lane / 4 * LANE_COLS;
         UNROLLED_FOR (t, TILES)
             UNROLLED_FOR (r, ROW_TILES)
-                UNROLLED_FOR (i, 2)
-                    *(float2 *)&own[(r * TILE_ROWS + i) * ROW + t * TILE_COLS] = {
-                        sums[t][r][i], sums[t][r][i + 2]};
+                UNROLLED_FOR (i, 4)
+                    own[(r * TILE_ROWS + i % 2) * ROW + 2 * t + i / 2] = sums[t][r][i];
         __syncthreads();
         own = memory + threadIdx.x / COLS * OWN_ROWS * ROW + threadIdx.x % COLS;
         UNROLLED_FOR (i, OWN_ROWS) {
@@ -261,21 +253,9 @@ struct block_product {
     }
 
     DEVICE void finish(float *memory) const {
-        const gemm_problem &p = j.g.p;
         float totals[OWN_ROWS];
         add_slices(memory, totals);
-        int64_t row = s.row + threadIdx.x / COLS * OWN_ROWS, col = s.col + threadIdx.x % COLS;
-        if (col >= p.n || row >= p.m)
-            return;
-        int rows = (int)min(p.m - row, (int64_t)OWN_ROWS);
-        if (!j.partial_sums) {
-            j.g.finish(totals, rows, s.batch, row, col);
-            return;
-        }
-        float *to = j.partial_sums + ((s.split * p.batches + s.batch) * p.m + row) * p.n + col;
-        UNROLLED_FOR (i, OWN_ROWS)
-            if (i < rows)
-                to[i * p.n] = totals[i];
+        j.finish(s, totals, s.row + threadIdx.x / COLS * OWN_ROWS, s.col + threadIdx.x % COLS);
     }
 };
 
@@ -297,10 +277,12 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT)
         block.fetch_x(i * L.stage_bytes, block.s.first + i * STEP_DEPTH);
         commit_copies();
     }
-    if (j.g.data[PRODUCT_W_ZERO])
-        block.template go_down_the_depth<true>();
+    if (j.g.dtype(PRODUCT_GROUP_SCALE) == OPS_F32)
+        block.template go_down_the_depth<float>();
+    else if (j.g.dtype(PRODUCT_GROUP_SCALE) == OPS_F16)
+        block.template go_down_the_depth<half>();
     else
-        block.template go_down_the_depth<false>();
+        block.template go_down_the_depth<bfloat>();
     block.finish(ring);
 }
 

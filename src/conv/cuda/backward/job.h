@@ -44,6 +44,10 @@ static inline int access_elements(const weights_job *job) {
 /* Whether each pixel's channels are contiguous, from a multiple of ACCESS_BYTES on. */
 bool has_aligned_pixels(const weights_job *job, int which);
 
+/* The one stride from each pixel of a factor to the next, within an image or across all. 0 if there
+ * is none. */
+int64_t pixel_stride(const weights_job *job, int which, bool across_images);
+
 /* The time to read both factors once. */
 double job_memory_seconds(const machine *m, const weights_job *job);
 
@@ -71,10 +75,12 @@ typedef struct job_engine {
     /* Infinite for a split that it cannot run. */
     double (*seconds)(const machine *m, const weights_job *job, const job_tiling *tiling);
     ops_status (*run)(const launch *l, const weights_job *job, const int64_t *knob);
+    bool transposes_f32; /* it wants the pixels of an f32 plain factor contiguous, not the channels
+                          */
 } job_engine;
 
 extern const job_engine wgmma_job_engine, mma_job_engine, fma_job_engine, narrow_job_engine,
-    patches_job_engine;
+    patches_job_engine, depthwise_job_engine;
 
 /* The narrow engine's one tiling, which also serves the bias. */
 job_tiling narrow_tiling(const machine *m, const weights_job *job);

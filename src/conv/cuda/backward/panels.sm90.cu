@@ -1,11 +1,13 @@
 /* The weight gradient's Hopper kernel. A block forms one tile over one split of the pixels.
  *
- *     four producer threads  -- TMA -->  ring of [ plain panels | windowed panels ]  -->  wgmma
+ *     four producer threads  -- TMA -->  ring of [ left panels | right panels ]  -->  wgmma
  *                         full[stage] counts bytes            empty[stage] counts warps
  *
  * A panel is 64 pixels by 64 channels, as it lies in a channels-last image, so wgmma reads both
  * factors across the depth. TMA's im2col mode finds the pixels that a tap meets, and gives zeros
- * for the padding. Registers: a consumer thread has 32 sums for each panel of its width. */
+ * for the padding. In TF32 a windowed panel is two boxes of 32 pixels by 32 channels, and a plain
+ * one 64 channels by 32 pixels. Registers: a consumer thread has 32 sums for each panel of its
+ * width. */
 #include "conv/cuda/backward/job.cuh"
 #include "cuda/hopper.cuh"
 
@@ -31,8 +33,10 @@ struct block_plan {
     DEVICE block_plan(const panel_grid &g) {
         extern __shared__ __align__(ACCESS_BYTES) char memory[];
         uint32_t rest = blockIdx.x;
-        first[WINDOWED] = g.by_tiles[WINDOWED].peel(rest) * g.across * g.width;
-        first[PLAIN] = g.by_tiles[PLAIN].peel(rest) * g.down;
+        first[WINDOWED] =
+            g.by_tiles[WINDOWED].peel(rest) * (g.left == PLAIN ? g.across * g.width : g.down);
+        first[PLAIN] =
+            g.by_tiles[PLAIN].peel(rest) * (g.left == PLAIN ? g.down : g.across * g.width);
         bundle = g.by_bundles.peel(rest), split = rest;
         first_step = split * g.split_steps, steps = min(g.split_steps, g.steps - first_step);
         barriers = shared_address(memory), ring = barriers + RING_BARRIER_BYTES;
@@ -57,8 +61,9 @@ struct panel_source {
 DEVICE panel_source locate_panel(const device_job &job, const panel_grid &g, const block_plan &b,
                                  int index) {
     const conv_axis *axis = job.factor[WINDOWED].axis;
-    bool windowed = index >= g.down;
-    uint32_t panel = windowed ? b.first[WINDOWED] + index - g.down : b.first[PLAIN] + index;
+    bool is_left = index < g.down, windowed = is_left == (g.left == WINDOWED);
+    uint32_t panel =
+        (windowed ? b.first[WINDOWED] : b.first[PLAIN]) + index - (is_left ? 0 : g.down);
     panel_source source = {index < g.down + g.across * g.width && panel < g.panels[windowed],
                            windowed, b.bundle * g.bundle * (int)job.factor[windowed].channels};
     source.channel += (windowed ? g.by_tap_panels.peel(panel) : panel) * PANEL_CHANNELS;
@@ -69,6 +74,22 @@ DEVICE panel_source locate_panel(const device_job &job, const panel_grid &g, con
     return source;
 }
 
+template <typename T>
+DEVICE void load_panel(const panel_grid &g, const panel_maps &maps, const panel_source &s,
+                       uint32_t to, uint32_t barrier, int pixel, window_tap at) {
+    constexpr int BOXES = sizeof(T) / 2;
+    if (BOXES > 1 && !s.windowed)
+        return tma_load(to, maps.factor[PLAIN], barrier, pixel, s.channel, 0);
+    UNROLLED_FOR (box, BOXES) {
+        if (g.flat[s.windowed])
+            tma_load(to, maps.factor[s.windowed], barrier, at.channel, pixel, 0);
+        else
+            tma_load_im2col(to, maps.factor[s.windowed], barrier, 0, g.deep, at);
+        to += PANEL_STEP_BYTES / BOXES, at.channel += PANEL_CHANNELS / BOXES;
+    }
+}
+
+template <typename T>
 DEVICE void produce(const device_job &job, const panel_grid &g, const panel_maps &maps,
                     const block_plan &b, int producer) {
     panel_source sources[PRODUCER_PANELS];
@@ -80,7 +101,7 @@ DEVICE void produce(const device_job &job, const panel_grid &g, const panel_maps
     await_earlier_kernels();
 #pragma unroll 1
     for (int step = 0, stage = 0, parity = 1; step < b.steps; step++) {
-        uint32_t pixel = (b.first_step + step) * STEP_PIXELS, image = pixel;
+        uint32_t pixel = (b.first_step + step) * g.step_pixels, image = pixel;
         int at[AXES], corner[AXES];
         UNROLLED_FOR (i, AXES) {
             const conv_axis &a = job.factor[WINDOWED].axis[WIDTH - i];
@@ -95,36 +116,54 @@ DEVICE void produce(const device_job &job, const panel_grid &g, const panel_maps
                 b.ring + stage * b.stage_bytes + (producer + i * PRODUCERS) * PANEL_STEP_BYTES;
             int3 from =
                 s.windowed ? int3{corner[0], corner[1], corner[2]} : int3{at[0], at[1], at[2]};
-            if (s.exists && g.flat[s.windowed])
-                tma_load(to, maps.factor[s.windowed], b.full(stage), s.channel, pixel, 0);
-            else if (s.exists)
-                tma_load_im2col(to, maps.factor[s.windowed], b.full(stage), 0, g.deep,
-                                {s.channel, (int)image, from, s.shift});
+            if (s.exists)
+                load_panel<T>(g, maps, s, to, b.full(stage), pixel,
+                              {s.channel, (int)image, from, s.shift});
         }
         if (++stage == g.stages)
             stage = 0, parity ^= 1;
     }
 }
 
-/* `plain` and `windowed` are this warpgroup's first panels in a stage. */
+/* Starts a step's products, from panels at these addresses. */
 template <typename T, int WIDE>
-DEVICE void multiply(float (&sums)[WIDE * PANEL_SUMS], const panel_grid &g, const block_plan &b,
-                     int plain, int windowed) {
+DEVICE void multiply_step(float (&sums)[WIDE * PANEL_SUMS], uint32_t left, uint32_t right,
+                          bool add) {
     constexpr int DEPTHS = 4, ADVANCE = PANEL_STEP_BYTES / DEPTHS / 16; /* descriptors count 16 B */
-    uint64_t left = matrix_descriptor(b.ring + plain * PANEL_STEP_BYTES, PANEL_STEP_BYTES);
-    uint64_t right = matrix_descriptor(b.ring + windowed * PANEL_STEP_BYTES, PANEL_STEP_BYTES);
-    uint32_t empty = in_block(b.empty(0), 0);
-#pragma unroll 1
-    for (int step = 0, stage = 0, parity = 0, previous = 0; step < b.steps; step++) {
-        uint32_t offset = stage * (b.stage_bytes / 16);
-        barrier_wait(b.full(stage), parity);
+    uint64_t b = matrix_descriptor(right, PANEL_STEP_BYTES);
+    if constexpr (sizeof(T) == 2) {
         wgmma_begin();
         UNROLLED_FOR (i, DEPTHS)
             wgmma<T, WIDE * PANEL_CHANNELS, true, true>(
-                sums, left + offset + i * ADVANCE, right + offset + i * ADVANCE, step > 0 || i > 0);
-        wgmma_commit();
-        wgmma_await<1>();
-        barrier_arrive_if(threadIdx.x % WARP == 0 && step > 0, empty + 8 * previous);
+                sums, matrix_descriptor(left, PANEL_STEP_BYTES) + i * ADVANCE, b + i * ADVANCE,
+                add || i > 0);
+    } else {
+        uint32_t a[DEPTHS][4];
+        load_across_the_depth((const char *)__cvta_shared_to_generic(left),
+                              threadIdx.x % WARPGROUP / WARP * WARP_ROWS + threadIdx.x % WARP / 4,
+                              a);
+        wgmma_begin();
+        UNROLLED_FOR (i, DEPTHS)
+            wgmma<T, WIDE * PANEL_CHANNELS>(sums, a[i], b + 2 * i, add || i > 0);
+    }
+    wgmma_commit();
+}
+
+/* `left` and `right` are this warpgroup's first panels in a stage. */
+template <typename T, int WIDE>
+DEVICE void multiply(float (&sums)[WIDE * PANEL_SUMS], const panel_grid &g, const block_plan &b,
+                     int left, int right) {
+    constexpr int PENDING = sizeof(T) == 2; /* factors in registers must stay as they are */
+    uint32_t empty = in_block(b.empty(0), 0);
+#pragma unroll 1
+    for (int step = 0, stage = 0, parity = 0, previous = 0; step < b.steps; step++) {
+        uint32_t panels = b.ring + stage * b.stage_bytes;
+        barrier_wait(b.full(stage), parity);
+        multiply_step<T, WIDE>(sums, panels + left * PANEL_STEP_BYTES,
+                               panels + right * PANEL_STEP_BYTES, step > 0);
+        wgmma_await<PENDING>();
+        barrier_arrive_if(threadIdx.x % WARP == 0 && step >= PENDING,
+                          empty + 8 * (PENDING ? previous : stage));
         previous = stage;
         if (++stage == g.stages)
             stage = 0, parity ^= 1;
@@ -202,6 +241,26 @@ DEVICE void store_sums(const device_job &job, const panel_grid &g, const block_p
                     staged + i * PANEL_FLOATS);
 }
 
+/* The same for sums whose rows are the windowed factor's. A warpgroup transposes them together. */
+template <int WIDE>
+DEVICE void store_transposed_sums(const device_job &job, const panel_grid &g, const block_plan &b,
+                                  const float (&sums)[WIDE * PANEL_SUMS], int first_plain,
+                                  int panel) {
+    constexpr int PANEL_FLOATS = PANEL_CHANNELS * STAGED_PITCH;
+    int lane = threadIdx.x % WARP, group = threadIdx.x / WARPGROUP - 1;
+    int row = threadIdx.x % WARPGROUP / WARP * WARP_ROWS;
+    float *staged = (float *)__cvta_shared_to_generic(b.ring) + group * WIDE * PANEL_FLOATS;
+    float *own = staged + lane % 4 * 2 * STAGED_PITCH + row + lane / 4;
+    UNROLLED_FOR (i, WIDE * PANEL_SUMS)
+        own[(i / 4 * 8 + i % 2) * STAGED_PITCH + i / 2 % 2 * 8] = sums[i];
+    sync_threads(1, blockDim.x - WARPGROUP);
+#pragma unroll 1
+    for (int i = 0; i < min(WIDE, g.panels[PLAIN] - first_plain) && panel < g.panels[WINDOWED]; i++)
+        store_panel(job,
+                    locate_row(job, g, b, (first_plain + i) * PANEL_CHANNELS + row + lane, panel),
+                    staged + i * PANEL_FLOATS + row * STAGED_PITCH);
+}
+
 template <int WIDE>
 constexpr int MOST_GROUPS = WIDE > 3 ? 2 : 3;
 
@@ -223,16 +282,21 @@ static __global__ void __launch_bounds__((1 + MOST_GROUPS<WIDE>)*WARPGROUP, 1)
     int warp = __shfl_sync(WHOLE_WARP, threadIdx.x / WARP, 0), group = warp / 4 - 1;
     if (group < 0) {
         if (elect_one())
-            produce(job, g, maps, b, warp);
+            produce<T>(job, g, maps, b, warp);
         return;
     }
-    int plain = g.across > 1 ? 0 : group, windowed = g.across > 1 ? group * WIDE : 0;
+    int left = g.across > 1 ? 0 : group, right = g.across > 1 ? group * WIDE : 0;
     float sums[WIDE * PANEL_SUMS];
-    multiply<T, WIDE>(sums, g, b, plain, g.down + windowed);
+    multiply<T, WIDE>(sums, g, b, left, g.down + right);
     sync_threads(1, blockDim.x - WARPGROUP);
     await_earlier_kernels();
-    int row = (b.first[PLAIN] + plain) * PANEL_CHANNELS + warp % 4 * WARP_ROWS;
-    store_sums<WIDE>(job, g, b, sums, row, b.first[WINDOWED] + windowed);
+    if constexpr (sizeof(T) == 2)
+        store_sums<WIDE>(job, g, b, sums,
+                         (b.first[PLAIN] + left) * PANEL_CHANNELS + warp % 4 * WARP_ROWS,
+                         b.first[WINDOWED] + right);
+    else
+        store_transposed_sums<WIDE>(job, g, b, sums, b.first[PLAIN] + right,
+                                    b.first[WINDOWED] + left);
 }
 
 template <typename T>
@@ -255,6 +319,7 @@ ops_status launch_panels(const launch *l, const weights_job *job, const panel_pl
     grid blocks = {job->splits * g.bundles * g.tiles[PLAIN] * g.tiles[WINDOWED],
                    (1 + g.down * g.across) * WARPGROUP,
                    RING_BARRIER_BYTES + RING_ALIGNMENT + max(ring_bytes, staged_bytes), 0, true};
-    auto kernel = job->dtype == OPS_F16 ? kernel_of<half>(g.width) : kernel_of<bfloat>(g.width);
-    return launch_kernel(l, kernel, blocks, *maps, *job, g);
+    return with_float_type(job->dtype, [&](auto zero) {
+        return launch_kernel(l, kernel_of<decltype(zero)>(g.width), blocks, *maps, *job, g);
+    });
 }

@@ -34,6 +34,20 @@ bool has_aligned_pixels(const weights_job *job, int which) {
     return job->aligned[which] && s->channel == 1 && others % access_elements(job) == 0;
 }
 
+int64_t pixel_stride(const weights_job *job, int which, bool across_images) {
+    const gradient_factor *f = &job->factor[which];
+    int64_t stride = 0, pixels = 1;
+    for (int axis = WIDTH; axis >= (across_images ? -1 : DEPTH); axis--) {
+        int64_t size = axis < 0 ? job->batch : f->axis[axis].in;
+        int64_t own = axis < 0 ? f->strides.image : f->strides.axis[axis];
+        stride = pixels == 1 ? own : stride;
+        if (size > 1 && (own % pixels != 0 || own / pixels != stride))
+            return 0;
+        pixels *= size;
+    }
+    return pixels > 1 ? stride : 0;
+}
+
 double job_memory_seconds(const machine *m, const weights_job *job) {
     double elements = 0;
     for (const gradient_factor *f = job->factor; f < job->factor + FACTORS - job->of_bias; f++) {
@@ -107,6 +121,33 @@ static int64_t plan_copy(weights_job *job, int which, aligning_copy *c) {
     f->strides = (image_strides){c->to[0], 1, {c->to[1], c->to[2], c->to[3]}};
     job->aligned[which] = true;
     return round_up(bytes, DEVICE_ALIGNMENT);
+}
+
+/* The same for a copy of the plain factor as [channel][pixel], if one pass can make that. */
+static int64_t plan_transposition(weights_job *job, aligning_copy *c) {
+    gradient_factor *f = &job->factor[PLAIN];
+    int64_t step = pixel_stride(job, PLAIN, false), pixels = job->pixels / job->batch;
+    int64_t images = job->batch;
+    if (pixel_stride(job, PLAIN, true))
+        step = pixel_stride(job, PLAIN, true), pixels *= images, images = 1;
+    *c = (aligning_copy){dtypes[job->dtype].bytes,
+                         3,
+                         {job->groups * f->channels, images, pixels},
+                         {f->strides.channel, f->strides.image, step},
+                         .on_lines = images == 1};
+    int64_t bytes = lay_out_copy(c), width = f->axis[WIDTH].in;
+    f->strides = (image_strides){images > 1 ? c->to[1] : job->pixels / job->batch,
+                                 c->to[0],
+                                 {f->axis[HEIGHT].in * width, width, 1}};
+    job->aligned[PLAIN] = step != 0;
+    return round_up(bytes, DEVICE_ALIGNMENT);
+}
+
+static int64_t plan_copy_for(const job_engine *engine, weights_job *job, int which,
+                             aligning_copy *c) {
+    return engine->transposes_f32 && job->dtype == OPS_F32 && which == PLAIN
+               ? plan_transposition(job, c)
+               : plan_copy(job, which, c);
 }
 
 /* The same for unfold_rows(). The sums keep their dense order. */
@@ -209,7 +250,8 @@ static void propose_with(job_offers *to, int copies) {
             return;
         if (!copied && !unfolds)
             continue;
-        int64_t bytes = unfolds ? plan_unfolding(job) : plan_copy(job, i, &(aligning_copy){0});
+        int64_t bytes =
+            unfolds ? plan_unfolding(job) : plan_copy_for(engine, job, i, &(aligning_copy){0});
         if (!engine->reads(job, i))
             return;
         to->base.shared_bytes += bytes;
@@ -235,7 +277,8 @@ static void propose_engine(const job_engine *engine, const request *r, offers *o
         offer(out, &to.best);
 }
 
-static ops_status make_copies(const launch *l, weights_job *job, char **workspace) {
+static ops_status make_copies(const job_engine *engine, const launch *l, weights_job *job,
+                              char **workspace) {
     int64_t copies = l->config->knob[JOB_KNOB_COPIES];
     for (int i = 0; i < FACTORS; i++) {
         char *copy = *workspace;
@@ -244,7 +287,7 @@ static ops_status make_copies(const launch *l, weights_job *job, char **workspac
             *workspace += plan_unfolding(job);
         } else if (copies >> i & 1) {
             aligning_copy c;
-            *workspace += plan_copy(job, i, &c);
+            *workspace += plan_copy_for(engine, job, i, &c);
             TRY(run_aligning_copy(l, &c, job->data[i], copy));
         } else {
             continue;
@@ -259,7 +302,7 @@ static ops_status run_job(const job_engine *engine, const launch *l, weights_job
     weights_job job = whole;
     char *workspace = l->shared;
     if (knob[JOB_KNOB_COPIES])
-        TRY(make_copies(l, &job, &workspace));
+        TRY(make_copies(engine, l, &job, &workspace));
     if (knob[JOB_KNOB_SPLITS] == 1 && !(knob[JOB_KNOB_COPIES] & UNFOLDS))
         return engine->run(l, &job, knob);
     job = split_job(&job, knob[JOB_KNOB_SPLITS], workspace);
@@ -301,10 +344,12 @@ static const char *refuse_engine(const job_engine *engine, const request *r) {
 
 ENGINE_SOLVER(patches);
 ENGINE_SOLVER(wgmma);
+ENGINE_SOLVER(depthwise);
 ENGINE_SOLVER(narrow);
 ENGINE_SOLVER(mma);
 ENGINE_SOLVER(fma);
 
-static const solver *const solvers[] = {&patches_solver, &wgmma_solver, &narrow_solver,
-                                        &mma_solver,     &fma_solver,   NULL};
+static const solver *const solvers[] = {
+    &patches_solver, &wgmma_solver, &narrow_solver, &depthwise_solver, &mma_solver,
+    &fma_solver,     NULL};
 const solver_list conv_weights_cuda_solvers = {check_gradient_types, solvers};

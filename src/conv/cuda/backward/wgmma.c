@@ -3,47 +3,36 @@
 
 #include <math.h>
 
-/* Coordinates are 32-bit, and a last step may reach past the end. */
-#define MOST_COORDINATE ((int64_t)INT32_MAX - 1024)
-#define MOST_STRIDE (((int64_t)1 << 39) - 1)
+#define MOST_STRIDE (TMA_MOST_STRIDE_BYTES / (int64_t)sizeof(float))
 
 enum { KNOB_DOWN, KNOB_ACROSS, KNOB_WIDTH };
-
-enum {
-    MOST_WINDOW_STRIDE = 8,
-    /* What an im2col map's corners and tap offsets can span, in two and in three dimensions. */
-    WINDOW_SPAN = 256,
-    DEEP_WINDOW_SPAN = 32
-};
 
 static bool is_deep(const weights_job *job) {
     const conv_axis *depth = &job->factor[WINDOWED].axis[DEPTH];
     return depth->in > 1 || !is_pointwise(depth);
 }
 
-/* How far the last window starts past the last pixel. */
-static int64_t overhang(const conv_axis *a) {
-    return (a->out - 1) * a->stride - a->pad - (a->in - 1);
+/* TMA's axes start with the width. */
+static const char *find_windows(const weights_job *job, int which, tma_windows *windows) {
+    const char *refusal = NULL;
+    for (int i = 0; i < AXES && !refusal; i++) {
+        const conv_axis *a = &job->factor[which].axis[WIDTH - i];
+        tma_filter_axis filter = {a->in, a->out, a->taps, a->stride, a->dilation, a->pad};
+        refusal = describe_windows(windows, i, filter, is_deep(job));
+    }
+    return refusal;
 }
 
 static const char *refuse(const request *r, const weights_job *job) {
     if (!is_hopper(r->machine))
         return "it needs a Hopper GPU (sm_90)";
-    if (job->dtype == OPS_F32)
-        return "wgmma reads only 16-bit factors across the depth";
+    if (job->dtype == OPS_F32 && r->math != OPS_MATH_TF32)
+        return "tensor cores take f32 only with TF32 math";
     if (job->pixels == 0)
         return "the sum is empty";
-    if (job->pixels > MOST_COORDINATE || job_sums(job) > MOST_COORDINATE / PANEL_CHANNELS)
+    if (job->pixels > TMA_MOST_COORDINATE || job_sums(job) > TMA_MOST_COORDINATE / PANEL_CHANNELS)
         return "a size is beyond TMA's 32-bit coordinates";
-    int64_t span = is_deep(job) ? DEEP_WINDOW_SPAN : WINDOW_SPAN;
-    for (int axis = 0; axis < AXES; axis++) {
-        const conv_axis *a = &job->factor[WINDOWED].axis[axis];
-        if (min64(-a->pad, overhang(a)) < -span / 2 || max64(-a->pad, overhang(a)) >= span / 2 ||
-            (a->taps - 1) * a->dilation >= span || a->stride > MOST_WINDOW_STRIDE ||
-            a->in > MOST_COORDINATE)
-            return "the padding, stride or dilation is beyond what TMA takes";
-    }
-    return NULL;
+    return find_windows(job, WINDOWED, &(tma_windows){0});
 }
 
 /* The axes in TMA's order, with the images last. */
@@ -54,14 +43,25 @@ static tma_tensor as_image(const weights_job *job, int which) {
                     .dtype = job->dtype,
                     .rank = axes + 2,
                     .shape = {job->groups * f->channels},
-                    .strides = {1}};
+                    .strides = {1},
+                    .as_tf32 = true};
     for (int i = 0; i < axes; i++)
         t.shape[1 + i] = f->axis[WIDTH - i].in, t.strides[1 + i] = f->strides.axis[WIDTH - i];
     t.shape[axes + 1] = job->batch, t.strides[axes + 1] = f->strides.image;
     return t;
 }
 
+static bool lies_along_the_depth(const weights_job *job, int which) {
+    return job->dtype == OPS_F32 && which == PLAIN;
+}
+
 static bool reads(const weights_job *job, int which) {
+    const gradient_factor *f = &job->factor[which];
+    if (lies_along_the_depth(job, which))
+        return job->aligned[which] && pixel_stride(job, which, true) == 1 &&
+               (job->groups * f->channels == 1 ||
+                (f->strides.channel > 0 && f->strides.channel <= MOST_STRIDE &&
+                 f->strides.channel % access_elements(job) == 0));
     tma_tensor t = as_image(job, which);
     for (int axis = 1; axis < t.rank; axis++)
         if (t.shape[axis] > 1 && (t.strides[axis] <= 0 || t.strides[axis] > MOST_STRIDE))
@@ -74,16 +74,7 @@ static int64_t flat_stride(const weights_job *job, int which) {
     for (int axis = 0; axis < AXES; axis++)
         if (!is_pointwise(&job->factor[which].axis[axis]))
             return 0;
-    tma_tensor t = as_image(job, which);
-    int64_t stride = 0;
-    for (int64_t axis = 1, pixels = 1; axis < t.rank; pixels *= t.shape[axis++]) {
-        if (t.shape[axis] == 1)
-            continue;
-        stride = stride ? stride : t.strides[axis];
-        if (t.strides[axis] % pixels != 0 || t.strides[axis] / pixels != stride)
-            return 0;
-    }
-    return stride;
+    return pixel_stride(job, which, true);
 }
 
 /* As many groups as fill a panel, but so many that every bundle starts at an aligned channel. */
@@ -101,17 +92,22 @@ static int tile_panels(const panel_plan *plan) {
 }
 
 static panel_plan plan_panels(const machine *m, const weights_job *job, const int64_t *knob) {
-    panel_plan plan = {(int)knob[KNOB_DOWN], (int)knob[KNOB_ACROSS], (int)knob[KNOB_WIDTH],
-                       (int)choose_bundle(job), .deep = is_deep(job)};
+    panel_plan plan = {(int)knob[KNOB_DOWN],
+                       (int)knob[KNOB_ACROSS],
+                       (int)knob[KNOB_WIDTH],
+                       job->dtype == OPS_F32 ? WINDOWED : PLAIN,
+                       CHANNEL_STEP_BYTES / dtypes[job->dtype].bytes,
+                       (int)choose_bundle(job),
+                       .deep = is_deep(job)};
     plan.bundles = (int)ceil_div(job->groups, plan.bundle);
     for (int i = 0; i < FACTORS; i++) {
         plan.tap_panels[i] = (int)ceil_div(plan.bundle * job->factor[i].channels, PANEL_CHANNELS);
         plan.panels[i] = plan.tap_panels[i] * (int)(i == PLAIN ? 1 : job->taps);
         plan.tiles[i] =
-            (int)ceil_div(plan.panels[i], i == PLAIN ? plan.down : plan.across * plan.width);
+            (int)ceil_div(plan.panels[i], i == plan.left ? plan.down : plan.across * plan.width);
         plan.flat[i] = flat_stride(job, i) != 0;
     }
-    plan.steps = (int)ceil_div(job->pixels, STEP_PIXELS);
+    plan.steps = (int)ceil_div(job->pixels, plan.step_pixels);
     plan.split_steps = (int)ceil_div(plan.steps, job->splits);
     int fitting = (m->shared_bytes - RING_ALIGNMENT - RING_BARRIER_BYTES) /
                   (tile_panels(&plan) * PANEL_STEP_BYTES);
@@ -122,17 +118,23 @@ static panel_plan plan_panels(const machine *m, const weights_job *job, const in
 static ops_status map_factor(const weights_job *job, int which, CUtensorMap *map) {
     tma_tensor t = as_image(job, which);
     int64_t stride = flat_stride(job, which);
+    int side = CHANNEL_STEP_BYTES / dtypes[job->dtype].bytes;
+    if (lies_along_the_depth(job, which)) {
+        t = (tma_tensor){t.data,
+                         t.dtype,
+                         3,
+                         {job->pixels, t.shape[0], 1},
+                         {1, job->factor[which].strides.channel},
+                         true};
+        return map_tiles(map, &t, (int[]){side, PANEL_CHANNELS, 1});
+    }
     if (stride) {
         t.rank = 3, t.shape[1] = job->pixels, t.strides[1] = stride, t.shape[2] = 1;
-        return map_tiles(map, &t, (int[]){PANEL_CHANNELS, STEP_PIXELS, 1});
+        return map_tiles(map, &t, (int[]){side, side, 1});
     }
     tma_windows windows;
-    for (int i = 0; i < t.rank - 2; i++) {
-        const conv_axis *a = &job->factor[which].axis[WIDTH - i];
-        windows.lower[i] = (int)-a->pad, windows.upper[i] = (int)overhang(a);
-        windows.stride[i] = (int)a->stride;
-    }
-    return map_windows(map, &t, &windows, STEP_PIXELS);
+    find_windows(job, which, &windows);
+    return map_windows(map, &t, &windows, side);
 }
 
 static ops_status run(const launch *l, const weights_job *job, const int64_t *knob) {
@@ -152,8 +154,8 @@ static void propose(const machine *m, const weights_job *job, job_offers *to) {
         panel_plan plan = plan_panels(m, job, t.knob);
         t.blocks = (int64_t)plan.bundles * plan.tiles[PLAIN] * plan.tiles[WINDOWED];
         t.steps = plan.steps, t.resident = m->processors;
-        if (plan.down <= plan.panels[PLAIN] &&
-            plan.across * (plan.width - 1) < plan.panels[WINDOWED])
+        if (plan.down <= plan.panels[plan.left] &&
+            plan.across * (plan.width - 1) < plan.panels[!plan.left])
             offer_job_tiling(to, &t);
     }
 }
@@ -165,21 +167,26 @@ static void propose(const machine *m, const weights_job *job, job_offers *to) {
 #define LOAD_CYCLES 150        /* to bring one from L2... */
 #define RAGGED_FACTOR 1.7      /* ...and if its rows are not whole cache lines */
 #define STORE_CYCLES 1300      /* for the sums of two panels */
-#define OVERLAP_NORM 3.0       /* how well memory and arithmetic overlap: 1 not at all */
+#define TF32_STEP_CYCLES 350
+#define OVERLAP_NORM 3.0 /* how well memory and arithmetic overlap: 1 not at all */
 #define START_SECONDS 2e-6
 
 static double load_cycles(const weights_job *job, int which) {
-    bool whole = job->factor[which].strides.axis[WIDTH] % PANEL_CHANNELS == 0;
+    const image_strides *s = &job->factor[which].strides;
+    int64_t row = lies_along_the_depth(job, which) ? s->channel : s->axis[WIDTH];
+    bool whole = row * dtypes[job->dtype].bytes % CHANNEL_STEP_BYTES == 0;
     return LOAD_CYCLES * (whole ? 1 : RAGGED_FACTOR);
 }
 
 static double seconds(const machine *m, const weights_job *job, const job_tiling *t) {
     panel_plan plan = plan_panels(m, job, t->knob);
     int groups = plan.down * plan.across, products = groups * plan.width;
-    double loading =
-        plan.down * load_cycles(job, PLAIN) + plan.across * plan.width * load_cycles(job, WINDOWED);
+    double loading = plan.down * load_cycles(job, plan.left) +
+                     plan.across * plan.width * load_cycles(job, !plan.left);
     double step = fmax(fmax(products * PRODUCT_CYCLES, loading),
                        (products + groups + tile_panels(&plan)) * SHARED_PANEL_CYCLES);
+    if (job->dtype == OPS_F32) /* a warpgroup waits for each step, which only others can hide */
+        step = fmax(step, plan.width * PRODUCT_CYCLES + TF32_STEP_CYCLES);
     double waves = (double)ceil_div(t->blocks * job->splits, m->processors);
     double hertz = CLOCK_UNDER_LOAD * m->clock;
     double both = pow(waves * plan.split_steps * step / hertz, OVERLAP_NORM) +
@@ -187,5 +194,10 @@ static double seconds(const machine *m, const weights_job *job, const job_tiling
     return START_SECONDS + pow(both, 1 / OVERLAP_NORM) + waves * products * STORE_CYCLES / hertz;
 }
 
-const job_engine wgmma_job_engine = {refuse, reads, .propose = propose, .seconds = seconds,
-                                     .run = run};
+const job_engine wgmma_job_engine = {refuse,
+                                     reads,
+                                     .rounds_f32 = true,
+                                     .propose = propose,
+                                     .seconds = seconds,
+                                     .run = run,
+                                     .transposes_f32 = true};

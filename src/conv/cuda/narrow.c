@@ -1,4 +1,4 @@
-#include "conv/narrow.h"
+#include "conv/cuda/narrow.h"
 
 #include "cuda/runtime.h"
 

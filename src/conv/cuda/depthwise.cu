@@ -13,7 +13,7 @@
  *     ring[step][row of the step][input column][item][word]
  *
  * Registers for 7x7 in 16 bits: 98 weights and 98 sums. */
-#include "conv/narrow.cuh"
+#include "conv/cuda/narrow.cuh"
 #include "cuda/mma.cuh"
 
 namespace {

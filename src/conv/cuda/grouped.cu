@@ -6,7 +6,7 @@
  *
  * The depth and the columns of the product are permuted so that lane t of a quad both loads and
  * stores channels 8t to 8t + 7 of its pixels, and x needs no pass through shared memory. */
-#include "conv/narrow.cuh"
+#include "conv/cuda/narrow.cuh"
 #include "cuda/mma.cuh"
 
 namespace {

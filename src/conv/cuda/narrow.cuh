@@ -1,15 +1,12 @@
 /* Device code that the kernels for narrow groups share. */
-#ifndef OPS_CONV_NARROW_CUH
-#define OPS_CONV_NARROW_CUH
+#ifndef OPS_CONV_CUDA_NARROW_CUH
+#define OPS_CONV_CUDA_NARROW_CUH
 
-#include "cuda/epilogue.cuh"
+#include "cuda/channel_epilogue.cuh"
 #include "cuda/index.cuh"
-#include "cuda/parameters.cuh"
-
-#include <type_traits>
 
 extern "C" {
-#include "conv/narrow.h"
+#include "conv/cuda/narrow.h"
 }
 
 struct narrow_job {
@@ -97,18 +94,13 @@ DEVICE void add_windows(const narrow_job &job, const place &o, int step,
         }
 }
 
-/* Rounding keeps order, so two 16-bit values can be clamped at once after it. */
 template <typename T, int N>
 DEVICE uint32_t clamped_word(const float (&y)[N], const activation &act) {
-    if constexpr (N == 1) {
+    if constexpr (N == 1)
         return __float_as_uint(clamp_keeping_nan(y[0], act.low, act.high));
-    } else {
-        using pair = std::conditional_t<std::is_same_v<T, half>, half2, __nv_bfloat162>;
-        uint32_t word = pack_pair<T>(y[0], y[1]);
-        uint32_t low = pack_pair<T>(act.low, act.low), high = pack_pair<T>(act.high, act.high);
-        pair clamped = __hmin2_nan(__hmax2_nan((pair &)word, (pair &)low), (pair &)high);
-        return (uint32_t &)clamped;
-    }
+    else
+        return clamp_pair<T>(pack_pair<T>(y[0], y[1]), pack_pair<T>(act.low, act.low),
+                             pack_pair<T>(act.high, act.high));
 }
 
 /* The compiler would branch around a store and the arithmetic for it. */
@@ -120,17 +112,9 @@ DEVICE void store_word_if(bool wanted, void *to, uint32_t word) {
 
 /* The epilogue for N neighbouring channels, of a call that refuse_chunks() accepts. */
 template <typename T, int N>
-struct channel_epilogue {
-    float scale[N], bias[N];
-
-    DEVICE channel_epilogue(const narrow_job &job, int channel) {
-        const device_epilogue &e = job.e;
-        UNROLLED_FOR (i, N) {
-            scale[i] = e.alpha * load_or(1, e.dtype[PRODUCT_SCALE], e.scale,
-                                         (channel + i) * job.p.scale_stride);
-            bias[i] = load_or(0, e.dtype[PRODUCT_BIAS], e.bias, (channel + i) * job.p.bias_stride);
-        }
-    }
+struct channel_epilogue : channel_terms<T, N> {
+    DEVICE channel_epilogue(const narrow_job &job, int channel)
+        : channel_terms<T, N>(job.e, channel, job.p.scale_stride, job.p.bias_stride) {}
 
     /* Without beta or a residual, and with a clamp: for the first `count` pixels from `to`. */
     template <int PIXELS>
@@ -139,7 +123,7 @@ struct channel_epilogue {
         UNROLLED_FOR (i, PIXELS) {
             float y[N];
             UNROLLED_FOR (j, N)
-                y[j] = fmaf(sums[i * N + j], scale[j], bias[j]);
+                y[j] = fmaf(sums[i * N + j], this->scale[j], this->bias[j]);
             store_word_if(i < count, advanced(to, i, stride), clamped_word<T>(y, job.e.act));
         }
     }
@@ -148,30 +132,11 @@ struct channel_epilogue {
     template <int PIXELS, typename Offset>
     DEVICE void finish(const narrow_job &job, float (&y)[PIXELS * N], int count,
                        Offset offset) const {
-        const device_epilogue &e = job.e;
-        auto merge = [&](const void *data, const image_strides &strides, auto combine) {
-            UNROLLED_FOR (i, PIXELS) {
-                float other[N] = {};
-                if (i < count)
-                    load_floats((const T *)data + offset(strides, i), other);
-                UNROLLED_FOR (j, N)
-                    y[i * N + j] = combine(y[i * N + j], other[j]);
-            }
-        };
-        UNROLLED_FOR (i, PIXELS * N)
-            y[i] = fmaf(y[i], scale[i % N], bias[i % N]);
-        if (e.beta != 0)
-            merge(e.y, job.p.y, [&](float a, float b) { return fmaf(e.beta, b, a); });
-        if (e.residual && e.residual_mode == OPS_RESIDUAL_ADD)
-            merge(e.residual, job.p.residual, [](float a, float b) { return a + b; });
-        activate(e.act, y);
-        if (e.residual_mode != OPS_RESIDUAL_ADD)
-            merge(e.residual, job.p.residual, [&](float a, float b) {
-                return e.residual_mode == OPS_RESIDUAL_MUL_AFTER ? a * b : a + b;
+        this->template finish_pixels<PIXELS>(
+            job.e, y, [&](int i) { return i < count; },
+            [&](int operand, int i) {
+                return offset(operand == PRODUCT_Y ? job.p.y : job.p.residual, i);
             });
-        UNROLLED_FOR (i, PIXELS)
-            if (i < count)
-                store_floats((T *)e.y + offset(job.p.y, i), *(const float(*)[N])(y + i * N));
     }
 };
 

@@ -10,6 +10,8 @@ static ops_status check_types(const void *untyped) {
 
 extern const solver conv_cuda_depthwise, conv_cuda_grouped, conv_cuda_narrow, conv_cuda_few_filters;
 
+LOWERED_SOLVER(first_layer, "conv.first_layer", conv_lowering, first_layer_engine);
+LOWERED_SOLVER(few_channels, "conv.few_channels", conv_lowering, few_channels_engine);
 LOWERED_SOLVER(wgmma, "conv.wgmma", conv_lowering, wgmma_engine);
 LOWERED_SOLVER(mma, "conv.mma", conv_lowering, mma_engine);
 LOWERED_SOLVER(plain_fma, "conv.fma", conv_lowering, fma_engine);
@@ -23,14 +25,16 @@ static ops_status check_quantized_types(const void *args) {
 static const solver *const solvers[] = {&conv_cuda_depthwise,
                                         &conv_cuda_grouped,
                                         &conv_cuda_narrow,
-                                        &conv_cuda_first_layer,
+                                        &first_layer,
                                         &conv_cuda_few_filters,
                                         &wgmma,
                                         &mma,
                                         &plain_fma,
+                                        &few_channels,
                                         NULL};
 
-static const solver *const int8_solvers[] = {&depthwise_int8, &wgmma, &mma, &direct, NULL};
+static const solver *const int8_solvers[] = {&depthwise_int8, &first_layer, &wgmma, &mma,
+                                             &direct,         NULL};
 
 const solver_list conv_cuda_solvers = {check_types, solvers};
 const solver_list conv_cuda_int8_solvers = {check_quantized_types, int8_solvers};

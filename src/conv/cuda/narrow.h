@@ -1,8 +1,8 @@
 /* The CUDA solvers for groups of few channels. All read weights laid out as (tap, channel of the
  * group, output channel), and conv_cuda_narrow takes every call that such weights can be part of.
  * A transposed convolution is a plain one over spread pixels, and its taps are stored flipped. */
-#ifndef OPS_CONV_NARROW_H
-#define OPS_CONV_NARROW_H
+#ifndef OPS_CONV_CUDA_NARROW_H
+#define OPS_CONV_CUDA_NARROW_H
 
 #include "conv/conv.h"
 #include "cuda/streaming.h"

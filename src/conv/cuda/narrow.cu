@@ -3,7 +3,7 @@
  * A thread sums the windows of four outputs of one row, straight from the caches. It takes one
  * output channel, or a 16-byte chunk of them in a channels-last depthwise convolution. Neighbouring
  * threads follow x's innermost axis. */
-#include "conv/narrow.cuh"
+#include "conv/cuda/narrow.cuh"
 
 namespace {
 
