@@ -71,8 +71,24 @@ static __attribute__((noinline, unused)) void scatter_halves(ops_dtype dtype, ui
             to[i * step] = lanes[i];
 }
 
-/* The same for fewer than LANES contiguous ones, in pieces of 4, 2 and 1. A load assembles them in
- * registers, since it would have to wait for several stores to the stack. */
+/* The same for fewer than LANES contiguous ones. */
+#if defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
+
+SIMD_INLINE vf load_few_halves(ops_dtype dtype, const uint16_t *from, int64_t count) {
+    const __m256i lanes = _mm256_maskz_loadu_epi16((vmask)((1U << max64(count, 0)) - 1), from);
+    return dtype == OPS_F16 ? vf_load_f16(&lanes) : vf_load_bf16(&lanes);
+}
+
+SIMD_INLINE void store_few_halves(ops_dtype dtype, uint16_t *to, vf x, int64_t count) {
+    __m256i lanes;
+    dtype == OPS_F16 ? vf_store_f16(&lanes, x) : vf_store_bf16(&lanes, x);
+    _mm256_mask_storeu_epi16(to, (vmask)((1U << count) - 1), lanes);
+}
+
+#else
+
+/* They move in pieces of 4, 2 and 1. A load assembles them in registers, since it would have to wait
+ * for several stores to the stack. */
 static __attribute__((noinline, unused)) vf load_few_halves(ops_dtype dtype, const uint16_t *from,
                                                             int64_t count) {
     typedef uint64_t fours __attribute__((vector_size(sizeof(vf) / 2)));
@@ -103,6 +119,8 @@ static __attribute__((noinline, unused)) void store_few_halves(ops_dtype dtype, 
             memcpy(to + first, lanes + first, (size_t)piece * sizeof *to);
     }
 }
+
+#endif
 
 /* The rest are the functions of simd.h without the `_as`, for any of the types. */
 SIMD_INLINE vf vf_load_upto_as(ops_dtype dtype, const void *from, int64_t count) {

@@ -65,6 +65,30 @@ SIMD_INLINE vf joined_bf16(bool rounds, vf first, vf second) {
     return (vf)_mm256_permute4x64_epi64((vi)quarters, 0xd8);
 }
 
+#elif defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
+
+/* As for AVX2. */
+SIMD_INLINE vf round_halves(vi high, vi low) {
+    vi past_tie = _mm512_subs_epu16(low, _mm512_andnot_si512(high, _mm512_set1_epi16(1)));
+    return (vf)_mm512_max_epu16(_mm512_subs_epi16(high, _mm512_srai_epi16(past_tie, 15)), high);
+}
+
+SIMD_INLINE vf high_halves_of(vf even, vf odd) {
+    return (vf)((vwords)even >> 16 | ((vwords)odd & HIGH_HALF));
+}
+
+SIMD_INLINE vf interleaved_bf16(vf even, vf odd) {
+    return round_halves((vi)high_halves_of(even, odd),
+                        (vi)(((vwords)even & ~HIGH_HALF) | (vwords)odd << 16));
+}
+
+SIMD_INLINE vf joined_bf16(bool rounds, vf first, vf second) {
+    const vwords lows = (vwords)vi_load(lane_numbers) * 0x00040004 + 0x00020000;
+    vi high = _mm512_permutex2var_epi16((vi)first, (vi)(lows + 0x00010001), (vi)second);
+    return rounds ? round_halves(high, _mm512_permutex2var_epi16((vi)first, (vi)lows, (vi)second))
+                  : (vf)high;
+}
+
 #else
 
 SIMD_INLINE vf high_halves_of(vf even, vf odd) {
