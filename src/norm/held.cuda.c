@@ -127,8 +127,7 @@ void offer_held_tilings(const request *r, offers *to, const held_problem *p, boo
     const int most_blocks = has_clusters ? 2 * PORTABLE_CLUSTER : 1;
     config all[MOST_TILINGS], *end = all;
     for (int i = 0; i < WIDTHS && least_width(p) << i <= min64(p->channels, HELD_THREADS); i++)
-        for (int blocks = 1; blocks <= most_blocks;
-             blocks = p->sets == 32 && blocks > 1 ? blocks + 1 : 2 * blocks) {
+        for (int blocks = 1; blocks <= most_blocks; blocks *= 2) {
             c.knob[KNOB_WIDTH] = least_width(p) << i, c.knob[KNOB_BLOCKS] = blocks;
             end = add_tilings(r->machine, p, c, end);
         }
@@ -136,9 +135,6 @@ void offer_held_tilings(const request *r, offers *to, const held_problem *p, boo
     for (const config *own = all; own < end; own++)
         best = fmin(best, own->seconds);
     for (config *own = all; own < end; own++)
-        if (own->seconds <= worth_trying * best) {
+        if (own->seconds <= worth_trying * best)
             offer(to, own);
-            while (p->sets > 15 && ++own->knob[KNOB_LOOKS_AHEAD] < 4)
-                offer(to, own);
-        }
 }
