@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { KNOB_WIDTH, KNOB_BLOCKS, KNOB_RUNS, KNOB_LOOKS_AHEAD };
+enum { KNOB_WIDTH, KNOB_BLOCKS, KNOB_RUNS };
 enum {
     LINE_CHUNKS = 8, /* of a cache line */
     WIDTHS = 4,      /* that are tried, each twice the last */
@@ -54,8 +54,7 @@ held_tiling held_tiling_of(const machine *m, const held_problem *p, const config
     for (g.adders = 1; g.adders < WARP && 2 * g.adders * g.width <= g.threads;)
         g.adders *= 2;
     divide_shared_memory(p, &g);
-    g.reads_once = c->knob[KNOB_LOOKS_AHEAD] & 2;
-    if (c->knob[KNOB_LOOKS_AHEAD] & 1 && p->is_dense) {
+    if (p->is_dense) {
         g.ahead = (int)(m->processors * resident_blocks(m, p, &g) * 3 / 4);
         g.share_bytes =
             (int)(p->channels * p->pixels / chunk_elements(p->dtype) / g.tiles / g.blocks) *

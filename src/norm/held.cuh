@@ -98,18 +98,13 @@ struct holder {
         cursor from[SLOTS];
         UNROLLED_FOR (slot, SLOTS)
             from[slot] = runs_in(tensors[slot]);
-        const uint64_t policy = cache_policy(g.reads_once);
         int run = 0;
         uint32_t to = shared_address(held(0, 0));
         for (int end : {min(runs, 1), half(), runs}) {
 #pragma unroll 1
             for (; run < end; run++, to += g.threads * CHUNK_BYTES)
                 UNROLLED_FOR (slot, SLOTS) {
-                    asm volatile(
-                        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
-                            to + slot * g.slot_bytes),
-                        "l"(from[slot].first), "l"(policy)
-                        : "memory");
+                    copy_async(to + slot * g.slot_bytes, from[slot].first, CHUNK_BYTES);
                     from[slot].first += from[slot].step;
                 }
             commit_copies();

@@ -33,7 +33,6 @@ typedef struct held_tiling {
      * totals, and for each round the groups' totals from every block, and a table to hand out. */
     int slot_bytes, sums_at, totals_at, inboxes_at, inbox_bytes, tables_at, shared_bytes;
     int ahead, share_bytes; /* look_ahead(): by so many blocks, each with so much; 0 for none */
-    bool reads_once;        /* no cache line is shared with another tile */
 } held_tiling;
 
 /* Offers the better tilings that fit. `model` has the time of any other kernels, and the workspace
