@@ -4,6 +4,8 @@
 
 #include <immintrin.h>
 
+#include "simd/x86_streams.h"
+
 enum { LANES = 8, REGISTERS = 16 };
 
 typedef __m256 vf;
@@ -150,12 +152,8 @@ SIMD_INLINE vf vf_evens(vf a, vf b) {
 }
 
 SIMD_INLINE void vf_stream(float *to, vf x) {
-    _mm_stream_ps(to, _mm256_castps256_ps128(x));
-    _mm_stream_ps(to + 4, _mm256_extractf128_ps(x, 1));
-}
-
-SIMD_INLINE void stream_fence(void) {
-    _mm_sfence();
+    stream_16_bytes(to, _mm256_castps256_ps128(x));
+    stream_16_bytes(to + 4, _mm256_extractf128_ps(x, 1));
 }
 
 SIMD_INLINE vf vf_load_f16(const void *from) {

@@ -11,6 +11,8 @@
 #define VF_SLEEF(name, ulps, x) Sleef_##name##f16_##ulps##avx512f(x)
 #endif
 
+#include "simd/x86_streams.h"
+
 enum { LANES = 16, REGISTERS = 32 };
 
 typedef __m512 vf;
@@ -146,14 +148,10 @@ SIMD_INLINE vf vf_evens(vf a, vf b) {
 }
 
 SIMD_INLINE void vf_stream(float *to, vf x) {
-    _mm_stream_ps(to, _mm512_castps512_ps128(x));
-    _mm_stream_ps(to + 4, _mm512_extractf32x4_ps(x, 1));
-    _mm_stream_ps(to + 8, _mm512_extractf32x4_ps(x, 2));
-    _mm_stream_ps(to + 12, _mm512_extractf32x4_ps(x, 3));
-}
-
-SIMD_INLINE void stream_fence(void) {
-    _mm_sfence();
+    stream_16_bytes(to, _mm512_castps512_ps128(x));
+    stream_16_bytes(to + 4, _mm512_extractf32x4_ps(x, 1));
+    stream_16_bytes(to + 8, _mm512_extractf32x4_ps(x, 2));
+    stream_16_bytes(to + 12, _mm512_extractf32x4_ps(x, 3));
 }
 
 #ifdef OPS_EMULATE_AVX512

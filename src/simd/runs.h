@@ -17,10 +17,10 @@ SIMD_INLINE void vf_stream_as(ops_dtype dtype, void *to, vf x) {
     }
 #if defined(OPS_SIMD_AVX2_H) || defined(OPS_SIMD_AVX512_H)
     enum { PARTS = LANES / 8 };
-    __m128i parts[PARTS];
+    __m128 parts[PARTS];
     vf_store_as(dtype, parts, x);
     UNROLLED_FOR (i, PARTS)
-        _mm_stream_si128((__m128i *)to + i, parts[i]);
+        stream_16_bytes((__m128 *)to + i, parts[i]);
 #else
     vf_store_as(dtype, to, x);
 #endif
