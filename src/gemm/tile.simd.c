@@ -24,8 +24,7 @@ enum {
     LONG_STRIDE = 8, /* steps in one turn of the main loop */
     SHORT_STRIDE = 4,
     MOST_SHARING_STRIPS = 4, /* slow enough for main memory to keep up */
-    LINE = CACHE_LINE / sizeof(float),
-    LONG_ROW = 8 * LINE
+    LINE = CACHE_LINE / sizeof(float)
 };
 
 #define EACH_SUM(r, v)                                                                             \
@@ -74,13 +73,13 @@ typedef struct tiles {
     /* The first strips each prefetch a share of the next B, one request for every two steps. */
     const float *ahead;
     int64_t ahead_step, ahead_panel, ahead_share, sharing_strips;
-    int64_t lines_of_a; /* that each tile prefetches of each row */
 } tiles;
 
 /* A tile's place in the reduction. Row r of A is at the address rows[r] + at. */
 typedef struct cursor {
     intptr_t rows[MAX_TILE_ROWS], at;
     const float *b, *ahead;
+    intptr_t next_strip; /* how many bytes further it lies, if it is to be fetched; or 0 */
 } cursor;
 
 SIMD_INLINE const float *row_of_a(const cursor *c, int r) {
@@ -126,6 +125,18 @@ SIMD_INLINE void stride(int rows, int vectors, mode how, int count, tile_sums su
     }
 }
 
+/* The same for a cache line of each row at a time, while it fetches that line of the next strip.
+ * Rows of A are many short streams, each too short for the hardware to pick up. */
+SIMD_INLINE void fetching_stride(int rows, int vectors, tile_sums sums, cursor *c, intptr_t end,
+                                 const tiles *t) {
+    while (c->at <= end - CACHE_LINE) {
+        UNROLLED_FOR (r, MAX_TILE_ROWS)
+            if (r < rows)
+                __builtin_prefetch((const char *)row_of_a(c, r) + c->next_strip, 0, 2);
+        stride(rows, vectors, DENSE, LONG_STRIDE, sums, c, c->at + CACHE_LINE, t);
+    }
+}
+
 /* The same for any strides. Returns how many steps are then left. */
 SIMD_INLINE int64_t strided_steps(int rows, int vectors, int count, tile_sums sums, cursor *c,
                                   int64_t left, const tiles *t) {
@@ -154,6 +165,8 @@ SIMD_INLINE void accumulate(int rows, int vectors, mode how, tile_sums sums, cur
             left = strided_steps(rows, vectors, SHORT_STRIDE, sums, &c, left, t);
         if (how == STRIDED)
             strided_steps(rows, vectors, 1, sums, &c, left, t);
+        if (how == DENSE && rows == TILE_ROWS(REGISTERS, vectors) && c.next_strip)
+            fetching_stride(rows, vectors, sums, &c, end, t);
         if (how == CHUNKED || (how == DENSE && rows == TILE_ROWS(REGISTERS, vectors)))
             stride(rows, vectors, how, LONG_STRIDE, sums, &c, end, t);
         if (how != STRIDED && how != CHUNKED)
@@ -236,17 +249,6 @@ SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t,
     }
 }
 
-/* Long rows of A are as many short streams, each too short for the hardware to pick up. So each
- * tile asks for its share of the rows that follow, guessing that they are evenly spaced. */
-SIMD_INLINE void prefetch_next_strip(int rows, const cursor *c, const tiles *t, int64_t panel) {
-    int64_t strip_bytes = (c->rows[rows > 1] - c->rows[0]) * rows;
-    int64_t at = t->runs->a_offset + panel * t->lines_of_a * LINE;
-    for (int64_t line = 0; line < t->lines_of_a; line++, at += LINE)
-        UNROLLED_FOR (r, MAX_TILE_ROWS)
-            if (r < rows)
-                __builtin_prefetch((const char *)(row_of_a(c, r) + at) + strip_bytes, 0, 2);
-}
-
 /* A chunk's tiles go down the columns of a large y, which no prefetcher follows. */
 SIMD_INLINE void prefetch_ending(int rows, int vectors, const tiles *t, int64_t row, int64_t col) {
     const tile_block *block = t->block;
@@ -274,18 +276,18 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, const tiles *t,
             }
         if (how == CHUNKED)
             c.at = (intptr_t)(t->block->a.data + a_at[0]);
+        if (how == DENSE && t->block->a_is_far) /* a guess that the rows are evenly spaced */
+            c.next_strip = (c.rows[rows > 1] - c.rows[0]) * rows;
         int64_t col = t->col;
         do {
             if (how == CHUNKED)
                 prefetch_ending(rows, vectors, t, row, col);
-            else if (__builtin_expect(how != STRIDED && t->lines_of_a, 0))
-                prefetch_next_strip(rows, &c, t, (col - t->col) / (vectors * LANES));
             tile_sums sums;
             EACH_SUM (r, v)
                 sums[r][v] = vf_zero();
             accumulate(rows, vectors, how, sums, c, t);
             end_tile(rows, vectors, sums, t, row, col);
-            c.b += t->b_panel, c.ahead += t->ahead_panel;
+            c.b += t->b_panel, c.ahead += t->ahead_panel, c.next_strip = 0;
         } while ((col += vectors * LANES) < t->col_end);
     }
 }
@@ -375,7 +377,7 @@ static void multiply_panels(const tile_block *block, int vectors, int first_pane
     t.ahead = t.panel = block->b + first_panel * block->b_panel;
     t.runs = block->runs, t.runs_end = block->runs + block->run_count;
     t.a_step = block->a.col, t.b_row = block->b_row, t.b_panel = block->b_panel;
-    t.ahead_panel = t.ahead_share = t.sharing_strips = t.lines_of_a = 0;
+    t.ahead_panel = t.ahead_share = t.sharing_strips = 0;
     choose_ending(block->out, vectors, t.col_end > block->cols, &t);
     if (how == CHUNKED) {
         t.ahead = block->next_b;
@@ -383,8 +385,6 @@ static void multiply_panels(const tile_block *block, int vectors, int first_pane
     }
     if (how == DENSE && block->next_b)
         share_prefetching(block, strips, &t);
-    if (block->a_is_far && block->run_count == 1 && block->runs->length >= LONG_ROW)
-        t.lines_of_a = ceil_div(block->runs->length, count * LINE);
     if (taller > 0)
         multiply_strips(&t, height + 1, vectors, taller, how);
     multiply_strips(&t, height, vectors, strips - taller, how);
