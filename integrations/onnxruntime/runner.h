@@ -10,7 +10,7 @@
 typedef struct runner {
     ops_context *context; /* on ONNX Runtime's threads */
     const OrtKernelContext *kernel;
-    char *arena;
+    void *arena;
     int64_t arena_bytes;
     struct runner *next;
 } runner;

@@ -9,11 +9,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 static void *libc_allocate(void *state, size_t bytes, size_t alignment) {
     (void)state;
+    const size_t huge_page = 2 << 20;
     void *memory;
-    return posix_memalign(&memory, alignment, bytes) ? NULL : memory;
+    if (posix_memalign(&memory, bytes >= huge_page ? huge_page : alignment, bytes))
+        return NULL;
+    if (bytes >= huge_page) /* a network streams all its weights past the TLB in every run */
+        madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+    return memory;
 }
 
 static void libc_release(void *state, void *memory) {

@@ -6,7 +6,7 @@
  */
 #include "gemm/skinny.h"
 #include "simd/accumulate.h"
-#include "simd/narrow.h"
+#include "simd/runs.h"
 
 #define EACH_ROW(r)                                                                                \
     UNROLLED_FOR (r, SKINNY_ROWS)                                                                  \
@@ -125,8 +125,12 @@ SIMD_INLINE void panels_body(ops_dtype dtype, int rows, skinny_block s) {
             EACH_ROW (r)
                 sums[r][i] = vf_zero();
         }
-        for (int64_t p = 0; p < s.depth; p++)
+        for (int64_t p = 0; p < s.depth; p++) {
+            UNROLLED_FOR (i, MOST_STREAMS)
+                if (i < count && i * sizeof(vf) % CACHE_LINE == 0)
+                    prefetch_floats(float_at(dtype, b[i], p * s.b.row), AHEAD_BYTES, 1);
             panel_step(dtype, rows, count, sums, &s, b, p);
+        }
         UNROLLED_FOR (i, MOST_STREAMS)
             if (i < count && j + i * LANES < s.cols)
                 EACH_ROW (r) {

@@ -29,8 +29,9 @@ static void propose(const request *r, offers *to) {
         splits = clamp64(wanted, 2, most);
         product_shape shape = shape_of(p, false);
         shape.k = ceil_div(p->k, splits), shape.count *= splits;
+        double per_sum = sums * splits * 4 > r->machine->l2_bytes ? 1.6 : 0.8;
         config base = {.knob = {[KNOB_B_SOURCE] = B_PACK_NOW, [KNOB_SPLITS] = splits},
-                       .seconds = (5000 + 0.8 * (double)(sums * splits)) / CPU_HERTZ,
+                       .seconds = (5000 + per_sum * (double)(sums * splits)) / CPU_HERTZ,
                        .shared_bytes = sums * splits * 4};
         if (r->constant_weights) {
             base.knob[KNOB_B_SOURCE] = B_PACKED, base.format.layout = &gemm_panels;

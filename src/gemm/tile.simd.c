@@ -23,7 +23,7 @@ enum {
     MAX_VECTORS = MAX_TILE_VECTORS(REGISTERS),
     LONG_STRIDE = 8, /* steps in one turn of the main loop */
     SHORT_STRIDE = 4,
-    MOST_SHARING_STRIPS = 4, /* slow enough for main memory to keep up */
+    MOST_SHARING_STRIPS = LANES > 8 ? 12 : 4, /* slow enough for main memory to keep up */
     LINE = CACHE_LINE / sizeof(float)
 };
 
@@ -95,6 +95,11 @@ SIMD_INLINE void step(int rows, int vectors, tile_sums sums, const cursor *c, in
         sums[r][v] = vf_accumulate(sums[r][v], vf_set(row_of_a(c, r)[index]), b_row[v]);
 }
 
+/* The floats that one request for the next B covers: about a row of a panel. */
+SIMD_INLINE int request_floats(int vectors) {
+    return (int)max64(vectors * LANES / LINE, 1) * LINE;
+}
+
 /* Takes `count` steps at a time for as long as so many are left before `end`. */
 SIMD_INLINE void stride(int rows, int vectors, mode how, int count, tile_sums sums, cursor *c,
                         intptr_t end, const tiles *t) {
@@ -110,7 +115,9 @@ SIMD_INLINE void stride(int rows, int vectors, mode how, int count, tile_sums su
     while (c->at < end) {
         UNROLLED_FOR (i, LONG_STRIDE)
             if (i < lines) {
-                __builtin_prefetch(c->ahead, 0, 2);
+                UNROLLED_FOR (line, MAX_VECTORS)
+                    if (line * LINE < (how == CHUNKED ? LINE : request_floats(vectors)))
+                        __builtin_prefetch(c->ahead + line * LINE, 0, 2);
                 c->ahead += how == CHUNKED ? LINE : t->ahead_step;
             }
         UNROLLED_FOR (i, LONG_STRIDE)
@@ -342,7 +349,7 @@ static void share_prefetching(const tile_block *block, int strips, tiles *t) {
     t->sharing_strips = strips;
     t->ahead = block->next_b + (int)t->col / width * block->next_panel;
     t->ahead_panel = block->next_panel;
-    t->ahead_step = dense ? min64((2 * width + strips - 1) / strips, LINE) : block->next_row;
+    t->ahead_step = dense ? min64((2 * width + strips - 1) / strips, request_floats(block->vectors)) : block->next_row;
     for (const run *r = t->runs; r < t->runs_end; r++)
         t->ahead_share += r->length / 2 * t->ahead_step;
 }
