@@ -349,7 +349,8 @@ static void share_prefetching(const tile_block *block, int strips, tiles *t) {
     t->sharing_strips = strips;
     t->ahead = block->next_b + (int)t->col / width * block->next_panel;
     t->ahead_panel = block->next_panel;
-    t->ahead_step = dense ? min64((2 * width + strips - 1) / strips, request_floats(block->vectors)) : block->next_row;
+    t->ahead_step = dense ? min64((2 * width + strips - 1) / strips, request_floats(block->vectors))
+                          : block->next_row;
     for (const run *r = t->runs; r < t->runs_end; r++)
         t->ahead_share += r->length / 2 * t->ahead_step;
 }

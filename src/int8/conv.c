@@ -7,6 +7,8 @@
 #include "core/parallel.h"
 #include "int8/product.h"
 
+#include <string.h>
+
 static int8_weights filters_of_group(const conv_problem *p, const void *w, int64_t group) {
     int8_weights found = {(const uint8_t *)w + group * p->w.group, .channels = p->channels,
                           .channel_step = p->w.channel, .filter_step = p->w.filter};
@@ -161,10 +163,93 @@ static void propose(const request *r, offers *to) {
         .w_is_dense = p->w.channel == 1 || p->w.filter == 1,
         .epilogue = &p->epilogue,
         .contiguous_y = has_contiguous_channels(p),
+        .taps = most_taps(p),
     };
     int8_propose(r, to, &shape, p->transposed ? NULL : &byte_panels);
 }
 
+static packing depthwise_packing(const conv_problem *p) {
+    return (packing){1, QUAD * conv_taps(p), p->groups};
+}
+
+static size_t depthwise_bytes(const machine *m, const void *problem, const ops_tensor *w,
+                              int variant) {
+    (void)w;
+    packing all = depthwise_packing(problem);
+    return packed_int8_bytes(m, &all, variant);
+}
+
+static ops_status pack_depthwise(const launch *l, const ops_tensor *w, int variant, void *packed) {
+    const conv_problem *p = l->problem;
+    const dot_kernels *k = SIMD_PICK(dot_kernels, l->machine);
+    const int8_weights from = filters_of_group(p, w->data, 0);
+    memset(packed, 0, depthwise_bytes(l->machine, p, w, variant));
+    const packed_matrix to = matrix_in(k, packed, QUAD * conv_taps(p), p->groups, 0);
+    for (int64_t t = 0, tap[AXES]; t < conv_taps(p); t++) {
+        unravel(t, AXES, from.taps, tap);
+        const int8_t *weight = w->data;
+        for (int axis = 0; axis < AXES; axis++)
+            weight += tap[axis] * from.tap_step[axis];
+        for (int64_t j = 0; j < p->groups; j++) {
+            int8_t *panel = to.panels.data + j / k->width * to.panels.stride;
+            panel[(t * QUAD + j % QUAD) * k->width + j % k->width] = weight[j * p->w.group];
+            to.totals[j] += (uint32_t)weight[j * p->w.group];
+        }
+    }
+    return OPS_OK;
+}
+
+static const weight_layout byte_taps = {"int8 taps", depthwise_bytes, pack_depthwise,
+                                        1 / CPU_HERTZ};
+
+static const char *refuse_depthwise(const request *r) {
+    const conv_problem *p = r->problem;
+    if (!SIMD_PICK(depthwise_dot_kernels, r->machine)->multiply)
+        return "it needs AVX-512 VNNI or NEON's dot product";
+    if (p->transposed || p->empty_sum || p->channels != 1 || p->filters != 1 ||
+        conv_taps(p) > MOST_RUNS)
+        return "it takes a plain depthwise convolution of at most 128 taps";
+    if (p->x.channel != 1 || p->groups % QUAD)
+        return "x must have contiguous channels, a multiple of 4";
+    return p->epilogue.dtype[PRODUCT_W] != OPS_S8 || p->epilogue.dtype[PRODUCT_W_ZERO]
+               ? "the weights must be s8, with no zero point"
+               : NULL;
+}
+
+static void propose_depthwise(const request *r, offers *to) {
+    const conv_problem *p = r->problem;
+    int8_shape shape = {.m = p->batch * conv_pixels(p),
+                        .n = p->groups,
+                        .k = QUAD * conv_taps(p),
+                        .count = 1,
+                        .x_reuse = (double)conv_taps(p),
+                        .epilogue = &p->epilogue,
+                        .contiguous_y = has_contiguous_channels(p),
+                        .taps = conv_taps(p),
+                        .is_depthwise = true};
+    int8_propose(r, to, &shape, &byte_taps);
+}
+
+static void run_depthwise_task(const void *state, int64_t task, void *slot) {
+    const launch *l = state;
+    const conv_problem *p = l->problem;
+    phase whole = phase_of(p, 0);
+    int8_product pr;
+    int8_product_start(&pr, l, box_size(&whole.outputs), p->groups, task, slot);
+    aim_int8_output(&pr.out, l, pr.cols);
+    list_outputs(&pr.out.block, 0, p, &whole.outputs, pr.rows);
+    aim_input(&pr, &whole, pr.cols.first);
+    pr.is_depthwise = true, pr.x.channels = QUAD, pr.out.depth = QUAD * whole.taps;
+    int8_product_run(&pr, &p->epilogue);
+}
+
+static ops_status run_depthwise(const launch *l) {
+    parallel_run(l, l->config->tasks, run_depthwise_task, l);
+    return OPS_OK;
+}
+
+static const solver conv_int8_depthwise = {"conv.int8_depthwise", refuse_depthwise,
+                                           propose_depthwise, run_depthwise};
 static const solver conv_int8 = {"conv.int8", NULL, propose, run_conv};
-static const solver *const solvers[] = {&conv_int8_lanes, &conv_int8, NULL};
+static const solver *const solvers[] = {&conv_int8_depthwise, &conv_int8_lanes, &conv_int8, NULL};
 const solver_list conv_int8_cpu_solvers = {check_int8_types, solvers};

@@ -60,6 +60,21 @@ typedef struct int8_panels {
     int64_t stride; /* between panels */
 } int8_panels;
 
+/* A piece of the sums of one layer: `count` terms from each row's address on, against the weights
+ * from term `first` on. A strip that is read in place has one for each tap and layer. */
+typedef struct strip_run {
+    const void *x[STRIP_ROWS];
+    int64_t first, count;
+} strip_run;
+
+/* In place of the staged rows, such a strip has its runs and a row of padding. */
+enum { MOST_RUNS = 128, MOST_PADDING = 4096 };
+typedef struct run_table {
+    strip_run runs[MOST_RUNS];
+    uint8_t padding[MOST_PADDING];
+} run_table;
+_Static_assert(sizeof(run_table) <= (size_t)STRIP_ROWS * STRIP_ROW_BYTES, "they share memory");
+
 /* The sums of a strip, modulo 2^32. Their rows are padded to whole panels. */
 typedef struct strip_sums {
     uint32_t *data;
@@ -77,14 +92,26 @@ typedef struct dot_kernels {
     double cycles;   /* for a vector of sums to gain QUAD terms */
 
     void (*stage)(const int8_input *x, range rows, range depth, void *strip);
+    /* Lists the runs of each layer as they lie in x, with contiguous channels. */
+    void (*locate)(const int8_input *x, range rows, run_table *to);
     /* Adds the first `depth` terms of each row to totals[]. */
     void (*sum_rows)(const void *strip, int64_t rows, int64_t depth, uint32_t *totals);
     /* Packs a block, and unless `totals` is null adds each column's sum to it. */
     void (*pack)(const int8_weights *w, range depth, range cols, int8_panels to, uint32_t *totals);
-    /* Sets the sums to strip times panels, or with `resume` adds that to them. */
-    void (*multiply)(const void *strip, int8_panels w, int64_t depth, const strip_sums *sums,
+    /* Sets the sums to strip times panels, or with `resume` adds that to them. Each layer has
+     * `count` runs. */
+    void (*multiply)(const strip_run *runs, int64_t count, int8_panels w, const strip_sums *sums,
                      bool resume);
 } dot_kernels;
 DOT_DECLARE(dot_kernels, dot_kernels);
+
+/* Depthwise convolution, where a panel is as wide as a vector has bytes; elsewhere null. Each tap
+ * is QUAD terms: lane i of its vector v has the weight of column QUAD i + v in byte v, and zeros.
+ */
+typedef struct depthwise_dot_kernels {
+    void (*multiply)(const strip_run *runs, int64_t count, uint8_t flip, int8_panels w,
+                     const strip_sums *sums);
+} depthwise_dot_kernels;
+DOT_DECLARE(depthwise_dot_kernels, depthwise_dot_kernels);
 
 #endif

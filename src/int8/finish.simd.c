@@ -12,7 +12,7 @@
 
 #include <math.h>
 
-enum { GROUP = VECTOR_BYTES };
+enum { GROUP = VECTOR_BYTES, MASKS_ARE_QUICK = LANES == 16 };
 
 SIMD_INLINE float float_of(view v, int64_t row) {
     return v.dtype == OPS_F32 ? ((const float *)v.data)[row * v.row]
@@ -245,7 +245,9 @@ SIMD_INLINE void requantize_group(const ending *n, int vectors, place at, strip_
             y[v] = v < vectors ? vf_clamp(vf_mul(exact, factor[v]), low, high) : y[v - vectors];
         }
         vf_store_bytes(at.count >= GROUP ? column + rows[i] : whole, y, zero);
-        if (at.count < GROUP)
+        if (at.count < GROUP && MASKS_ARE_QUICK && at.count % QUAD == 0)
+            vf_store_n((void *)(column + rows[i]), vf_load((void *)whole), (int)(at.count / QUAD));
+        else if (at.count < GROUP)
             move_bytes(column + rows[i], 1, whole, 1, at.count);
     }
 }
@@ -254,10 +256,14 @@ static void requantize(const ending *n, int64_t row, strip_sums sums) {
     place at = {row, 0, sums.cols};
     for (; at.count >= GROUP; at.j += GROUP, at.count -= GROUP)
         requantize_group(n, BYTE_VECTORS, (place){row, at.j, GROUP}, sums);
-    if (at.count == 2 * LANES)
+    if (at.count == LANES)
+        requantize_group(n, 1, (place){row, at.j, LANES}, sums);
+    else if (at.count == 2 * LANES)
         requantize_group(n, 2, (place){row, at.j, 2 * LANES}, sums);
     else if (at.count == 3 * LANES)
         requantize_group(n, 3, (place){row, at.j, 3 * LANES}, sums);
+    else if (at.count > 0 && at.count < 2 * LANES)
+        requantize_group(n, 2, at, sums);
     else if (at.count > 0)
         requantize_group(n, BYTE_VECTORS, at, sums);
 }
@@ -305,18 +311,27 @@ static bool only_requantizes(const int8_output *out) {
            !is_float(block->bias.dtype) && !out->x_scale.row;
 }
 
-static void in_three_passes(const ending *n, int64_t row, uint32_t *sums) {
-    const epilogue *e = n->out.block.epilogue;
-    float *values = (float *)sums;
-    vf x_scale = x_scale_of(n, row), y[BYTE_VECTORS], r[BYTE_VECTORS];
+/* Replaces a row's sums with the values that are to be activated. */
+static void scale_row(const ending *n, int64_t row, uint32_t *sums) {
+    const output_block *block = &n->out.block;
+    const bool is_plain = !block->residual.data && block->epilogue->beta == 0;
+    vf x_scale = x_scale_of(n, row), y[BYTE_VECTORS];
     for (place at = {row, 0, n->out.cols}; at.count > 0; at.j += GROUP, at.count -= GROUP) {
-        scale_group(n, at, sums, x_scale, y);
-        memcpy(values + at.j, y, sizeof y);
+        if (is_plain)
+            scale_sums(n, is_float(block->bias.dtype), at.j, sums, x_scale, y);
+        else
+            scale_group(n, at, sums, x_scale, y);
+        UNROLLED_FOR (v, BYTE_VECTORS)
+            vu_store(sums + at.j + v * LANES, (vu)y[v]);
     }
-    if (e->act.kind != OPS_ACT_NONE)
-        SIMD_NAME(activate_kernels).activate(&e->act, values, values, round_up(n->out.cols, LANES));
+}
+
+static void store_activated(const ending *n, int64_t row, const float *values) {
+    const epilogue *e = n->out.block.epilogue;
+    vf y[BYTE_VECTORS], r[BYTE_VECTORS];
     for (place at = {row, 0, n->out.cols}; at.count > 0; at.j += GROUP, at.count -= GROUP) {
-        memcpy(y, values + at.j, sizeof y);
+        UNROLLED_FOR (v, BYTE_VECTORS)
+            y[v] = vf_load(values + at.j + v * LANES);
         if (e->residual_mode != OPS_RESIDUAL_ADD) {
             load_residual(n, at, r);
             UNROLLED_FOR (v, BYTE_VECTORS)
@@ -327,6 +342,27 @@ static void in_three_passes(const ending *n, int64_t row, uint32_t *sums) {
             y[v] = vf_mul(y[v], vf_set(n->late_factor));
         store_group(n, at, y);
     }
+}
+
+static void in_three_passes(const ending *n, int64_t row, strip_sums sums) {
+    const activation *act = &n->out.block.epilogue->act;
+    float *values = (float *)sums.data;
+    for (int64_t i = 0; i < sums.rows; i++)
+        scale_row(n, row + i, sums.data + i * sums.stride);
+    if (act->kind != OPS_ACT_NONE)
+        SIMD_NAME(activate_kernels)
+            .activate(act, values, values,
+                      (sums.rows - 1) * sums.stride + round_up(sums.cols, LANES));
+    const row_view *y = &n->out.block.y;
+    const bool only_copies = n->out.block.epilogue->residual_mode == OPS_RESIDUAL_ADD &&
+                             n->late_factor == 1 && y->dtype == OPS_F32 && y->col == 1 &&
+                             sums.cols % GROUP == 0;
+    for (int64_t i = 0; i < sums.rows; i++, values += sums.stride)
+        if (only_copies)
+            for (int64_t j = 0; j < sums.cols; j += LANES)
+                vf_store((float *)y->data + y->at[row + i] + j, vf_load(values + j));
+        else
+            store_activated(n, row + i, values);
 }
 
 static void store_sums(const ending *n, int64_t row, const uint32_t *sums) {
@@ -342,8 +378,7 @@ static void finish_rows(const ending *n, int64_t row, strip_sums sums) {
         for (int64_t i = 0; i < sums.rows; i++)
             store_sums(n, row + i, sums.data + i * sums.stride);
     } else if (!is_one_pass(block->epilogue)) {
-        for (int64_t i = 0; i < sums.rows; i++)
-            in_three_passes(n, row + i, sums.data + i * sums.stride);
+        in_three_passes(n, row, sums);
     } else if (only_requantizes(&n->out)) {
         requantize(n, row, sums);
     } else if (only_dequantizes(block)) {

@@ -111,6 +111,7 @@ static void propose(const request *r, offers *to) {
                         .w_is_dense = s[PRODUCT_W].row == 1 || s[PRODUCT_W].col == 1,
                         .epilogue = &g->epilogue,
                         .contiguous_y = s[PRODUCT_Y].col == 1,
+                        .taps = 1,
                         .is_gemm = true,
                         .w_by_columns = s[PRODUCT_W].row == 1};
     int8_propose(r, to, &shape, &byte_panels);

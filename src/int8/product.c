@@ -10,104 +10,12 @@
 /* Those of x, y and the residual, and a window's origins. */
 enum { ROW_LISTS = 3 + AXES };
 
-static int64_t panel_bytes(const dot_kernels *k, int64_t depth) {
-    return round_up(depth, QUAD) * k->width;
-}
-
-static int64_t totals_bytes(const dot_kernels *k, int64_t cols) {
-    return slot_part(round_up(cols, k->width) * (int64_t)sizeof(uint32_t));
-}
-
-static int64_t matrix_bytes(const dot_kernels *k, int64_t depth, int64_t cols) {
-    return totals_bytes(k, cols) + slot_part(ceil_div(cols, k->width) * panel_bytes(k, depth));
-}
-
-/* A matrix in panels, from a column on. */
-typedef struct packed_matrix {
-    uint32_t *totals;
-    int8_panels panels;
-    excess_lists *excesses; /* null unless the panels are split */
-    int64_t list;           /* of the first panel's first stretch */
-} packed_matrix;
-
-static packed_matrix matrix_in(const dot_kernels *k, char *memory, int64_t depth, int64_t cols,
-                               int64_t first) {
-    int64_t stride = panel_bytes(k, depth);
-    return (packed_matrix){
-        (uint32_t *)memory + first,
-        {(int8_t *)memory + totals_bytes(k, cols) + first / k->width * stride, stride}};
-}
-
-static uint8_t flip_between(ops_dtype given, ops_dtype wanted) {
-    return given == wanted ? 0 : TOP_BIT;
+static int64_t term_bytes(const dot_kernels *k) {
+    return STRETCH_BYTES / k->stretch;
 }
 
 static int32_t shift_between(ops_dtype given, ops_dtype wanted) {
     return (int32_t)(dtypes[wanted].lowest - dtypes[given].lowest);
-}
-
-static int64_t stored_bytes(const machine *m, int64_t depth, int64_t cols, int variant) {
-    return matrix_bytes(SIMD_PICK(dot_kernels, m), depth, cols) +
-           (variant == SPLIT_WEIGHTS ? excess_bytes(m, depth, cols) : 0);
-}
-
-size_t packed_int8_bytes(const machine *m, const packing *all, int variant) {
-    return (size_t)(all->count * stored_bytes(m, all->depth, all->cols, variant));
-}
-
-/* A task of packing reads a few cache lines of each row of k x n weights. */
-enum { PACKED_COLUMNS = 256 };
-
-typedef struct packing_job {
-    const launch *launch;
-    const packing *all;
-    int variant;
-    char *packed;
-} packing_job;
-
-static char *start_of_matrix(const packing_job *job, int64_t index) {
-    return job->packed + index * stored_bytes(job->launch->machine, job->all->depth, job->all->cols,
-                                              job->variant);
-}
-
-static int8_panels pack_columns(const packing_job *job, const dot_kernels *k, int64_t index,
-                                range cols) {
-    const packing *all = job->all;
-    int8_weights w = all->matrix(job->launch->problem, all->tensor, index);
-    w.flip = flip_between(all->tensor->dtype, OPS_S8);
-    packed_matrix to = matrix_in(k, start_of_matrix(job, index), all->depth, all->cols, cols.first);
-    memset(to.totals, 0, (size_t)round_up(cols.count, k->width) * sizeof *to.totals);
-    k->pack(&w, (range){0, all->depth}, cols, to.panels, to.totals);
-    return to.panels;
-}
-
-static void pack_whole(const void *state, int64_t task, void *slot) {
-    (void)slot;
-    const packing_job *job = state;
-    const dot_kernels *k = SIMD_PICK(dot_kernels, job->launch->machine);
-    int64_t parts = ceil_div(job->all->cols, PACKED_COLUMNS);
-    pack_columns(job, k, task / parts, split_evenly(job->all->cols, k->width, parts, task % parts));
-}
-
-static void pack_and_split(const void *state, int64_t index, void *slot) {
-    (void)slot;
-    const packing_job *job = state;
-    const machine *m = job->launch->machine;
-    int64_t depth = job->all->depth;
-    range cols = {0, job->all->cols};
-    int8_panels packed = pack_columns(job, &SIMD_PICK(split_kernels, m)->dot, index, cols);
-    void *lists = start_of_matrix(job, index) + stored_bytes(m, depth, cols.count, WHOLE_WEIGHTS);
-    if (!split_weights(m, packed, depth, cols.count, lists))
-        pack_columns(job, SIMD_PICK(dot_kernels, m), index, cols);
-}
-
-ops_status pack_int8(const launch *l, const packing *all, int variant, void *packed) {
-    packing_job job = {l, all, variant, packed};
-    if (variant == SPLIT_WEIGHTS)
-        parallel_run(l, all->count, pack_and_split, &job);
-    else
-        parallel_run(l, all->count * ceil_div(all->cols, PACKED_COLUMNS), pack_whole, &job);
-    return OPS_OK;
 }
 
 /* So many terms of the widest panel fit the stack beside the rest of a slot. */
@@ -130,10 +38,25 @@ static int64_t sums_bytes(const machine *m, int64_t cols) {
     return max64(layer_sums_bytes(m, cols), LAYERED_SUMS_BYTES);
 }
 
-int64_t strip_layers(const machine *m, const dot_kernels *k, int64_t depth, int64_t cols) {
-    int64_t side_by_side = STRETCH_BYTES / layer_bytes(depth * (STRETCH_BYTES / k->stretch));
-    return clamp64(min64(side_by_side, LAYERED_SUMS_BYTES / layer_sums_bytes(m, cols)), 1,
-                   MOST_LAYERS);
+static int64_t layers_with_sums(const machine *m, int64_t most, int64_t cols) {
+    return clamp64(min64(most, LAYERED_SUMS_BYTES / layer_sums_bytes(m, cols)), 1, MOST_LAYERS);
+}
+
+int64_t staged_layers(const machine *m, const dot_kernels *k, int64_t depth, int64_t cols) {
+    return layers_with_sums(m, STRETCH_BYTES / layer_bytes(depth * term_bytes(k)), cols);
+}
+
+int64_t located_layers(const machine *m, int64_t taps, int64_t cols) {
+    return layers_with_sums(m, MOST_RUNS / taps, cols);
+}
+
+bool can_locate_rows(const dot_kernels *k, const epilogue *e, weight_source source, int64_t taps,
+                     int64_t channels, int64_t step) {
+    const int64_t shortest_run = 32; /* shorter ones are better joined by staging */
+    return term_bytes(k) == 1 && e->dtype[PRODUCT_X] == k->input && e->dtype[PRODUCT_W] == OPS_S8 &&
+           !e->dtype[PRODUCT_W_ZERO] && (source == WEIGHTS_PACKED || source == WEIGHTS_EACH_TASK) &&
+           step == 1 && channels > 0 && channels % QUAD == 0 &&
+           (taps == 1 || (taps <= MOST_RUNS && channels >= shortest_run));
 }
 
 int64_t int8_slot_bytes(const machine *m, weight_source source, int64_t rows, int64_t cols,
@@ -209,6 +132,7 @@ static packed_matrix find_weights(int8_product *p, weight_source source) {
 typedef struct strip {
     void *staged;
     int64_t first_row;
+    int64_t taps, term_bytes; /* `taps` is 0 unless x is read in place */
     strip_sums sums;
     uint32_t row_sums[MOST_LAYERS * STRIP_ROWS];
 } strip;
@@ -225,7 +149,46 @@ static void sum_in_place(const int8_product *p, strip *s) {
     }
 }
 
-static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
+/* The taps of an x that can be read in place, or else 0. */
+static int64_t taps_in_place(const int8_product *p, weight_source source, packed_matrix w) {
+    if (p->out.depth == 0 || w.excesses)
+        return 0;
+    const int64_t taps = p->out.depth / p->x.channels;
+    return p->is_depthwise || ((!p->x.has_window || p->x.channels <= MOST_PADDING) &&
+                               can_locate_rows(p->kernels, p->out.block.epilogue, source, taps,
+                                               p->x.channels, p->x.step))
+               ? taps
+               : 0;
+}
+
+static void sum_located(const int8_product *p, packed_matrix w, strip *s) {
+    run_table *table = s->staged;
+    if (s->first_row == 0 && p->x.has_window)
+        memset(table->padding, p->x.padding,
+               (size_t)(p->is_depthwise ? p->cols.count : p->x.channels));
+    if (s->first_row == 0 && p->launch->config->knob[INT8_WEIGHT_SOURCE] == WEIGHTS_EACH_TASK)
+        p->kernels->pack(&p->w, (range){0, p->out.depth}, p->cols, w.panels, w.totals);
+    p->kernels->locate(&p->x, (range){s->first_row, s->sums.rows}, table);
+    if (p->is_depthwise)
+        SIMD_PICK(depthwise_dot_kernels, p->launch->machine)
+            ->multiply(table->runs, s->taps, p->x.flip, w.panels, &s->sums);
+    else
+        p->kernels->multiply(table->runs, s->taps, w.panels, &s->sums, false);
+}
+
+static void multiply_staged(const dot_kernels *k, const strip *s, int8_panels w, range depth) {
+    strip_run runs[MOST_LAYERS];
+    const char *layer = s->staged;
+    for (int64_t i = 0; i * STRIP_ROWS < s->sums.rows; i++) {
+        for (int64_t row = 0; row < STRIP_ROWS; row++)
+            runs[i].x[row] = layer + row * STRIP_ROW_BYTES;
+        runs[i].first = 0, runs[i].count = depth.count;
+        layer += layer_bytes(depth.count * s->term_bytes);
+    }
+    k->multiply(runs, 1, w, &s->sums, depth.first > 0);
+}
+
+static void sum_staged(const int8_product *p, packed_matrix w, strip *s) {
     const dot_kernels *k = p->kernels;
     weight_source source = (weight_source)p->launch->config->knob[INT8_WEIGHT_SOURCE];
     int64_t stretch = source == WEIGHTS_EACH_STRIP ? SHORT_STRETCH : k->stretch;
@@ -245,7 +208,7 @@ static void sum_strip(const int8_product *p, packed_matrix w, strip *s) {
             k->sum_rows(s->staged, s->sums.rows, depth.count, s->row_sums);
         if (in_place)
             continue;
-        k->multiply(s->staged, w.panels, depth.count, &s->sums, depth.first > 0);
+        multiply_staged(k, s, w.panels, depth);
         if (w.excesses) {
             excess_span span = {w.excesses->first + w.list, excesses_of(w.excesses)};
             SIMD_PICK(split_kernels, p->launch->machine)
@@ -274,18 +237,21 @@ void int8_product_run(int8_product *p, const epilogue *e) {
                           .cols = p->cols.count};
     void *scratch = take_from_slot(&p->slot, padded * ENDING_BYTES);
     describe_types(p, e);
-    packed_matrix w = find_weights(p, (weight_source)p->launch->config->knob[INT8_WEIGHT_SOURCE]);
+    const weight_source source = (weight_source)p->launch->config->knob[INT8_WEIGHT_SOURCE];
+    packed_matrix w = find_weights(p, source);
+    s.taps = taps_in_place(p, source, w), s.term_bytes = term_bytes(p->kernels);
     p->out.column_sums = w.totals;
 
     ending n = {p->out};
-    const int64_t layers = strip_layers(m, p->kernels, p->out.depth, p->cols.count);
+    const int64_t layers = s.taps ? located_layers(m, s.taps, p->cols.count)
+                                  : staged_layers(m, p->kernels, p->out.depth, p->cols.count);
     const row_view *y = &p->out.block.y;
     s.sums.y_bytes = dtypes[y->dtype].bytes;
     s.sums.y = y->col == 1 && s.sums.y_bytes > 1 ? y->data : NULL;
     for (; s.first_row < p->rows.count; s.first_row += s.sums.rows) {
         s.sums.rows = next_rows(p->rows.count - s.first_row, layers);
         s.sums.y_at = y->at + s.first_row;
-        sum_strip(p, w, &s);
+        (s.taps ? sum_located : sum_staged)(p, w, &s);
         if (s.first_row == 0) /* only now are the columns' sums sure to be known */
             finishing->start(&n, scratch);
         finishing->finish(&n, s.first_row, &s.sums, s.row_sums);

@@ -1,11 +1,12 @@
 /* One task's block of an int8 GEMM or convolution: the loops around the kernels, and their cost.
  *
- * A strip of rows is staged, multiplied by all the task's columns and finished before the next one
- * begins. So the strip and its sums stay in L1, and the task's weights in L2. */
+ * A strip of rows is staged or located, multiplied by all the task's columns and finished before
+ * the next one begins. So the strip and its sums stay in L1, and the task's weights in L2. */
 #ifndef OPS_INT8_PRODUCT_H
 #define OPS_INT8_PRODUCT_H
 
 #include "int8/finish.h"
+#include "int8/packed.h"
 
 enum { INT8_ROW_PARTS, INT8_COL_PARTS, INT8_WEIGHT_SOURCE };
 
@@ -16,14 +17,12 @@ typedef enum weight_source {
     WEIGHTS_IN_PLACE,   /* each row of a GEMM reads them where they lie */
 } weight_source;
 
-/* The variants of packed weights. Only constant ones are worth trying to split; see split.h. */
-enum { WHOLE_WEIGHTS, SPLIT_WEIGHTS };
-
 typedef struct int8_product {
     const launch *launch;
     const dot_kernels *kernels;
     char *slot;
-    int64_t matrix; /* which of the weights' matrices; the solver sets it */
+    int64_t matrix;    /* which of the weights' matrices; the solver sets it */
+    bool is_depthwise; /* x has a channel for each column, and QUAD terms for each tap */
     int64_t all_cols;
     range rows, cols;
     int8_input x;
@@ -37,19 +36,6 @@ void int8_product_start(int8_product *p, const launch *l, int64_t m, int64_t n, 
                         void *slot);
 void int8_product_run(int8_product *p, const epilogue *e);
 
-/* Packed weights are `count` matrices of depth x cols, each as its columns' sums, its panels, and
- * in the split variant its excesses. */
-typedef struct packing {
-    int64_t count, depth, cols;
-    const ops_tensor *tensor;
-    int8_weights (*matrix)(const void *problem, const ops_tensor *w, int64_t index);
-} packing;
-
-size_t packed_int8_bytes(const machine *m, const packing *all, int variant);
-ops_status pack_int8(const launch *l, const packing *all, int variant, void *packed);
-
-#define INT8_PACKING_SECONDS_PER_BYTE (0.3 / CPU_HERTZ)
-
 /* What the cost model needs to know of `count` independent m x n x k products. */
 typedef struct int8_shape {
     int64_t m, n, k, count;
@@ -59,6 +45,8 @@ typedef struct int8_shape {
     bool w_is_dense; /* plain weights have a unit stride */
     const epilogue *epilogue;
     bool contiguous_y;
+    int64_t taps;
+    bool is_depthwise;
     bool is_gemm, w_by_columns; /* the latter: each column of plain weights is contiguous */
 } int8_shape;
 
@@ -66,8 +54,13 @@ typedef struct int8_shape {
 void int8_propose(const request *r, offers *to, const int8_shape *shape,
                   const weight_layout *layout);
 
-/* The most layers of a strip. */
-int64_t strip_layers(const machine *m, const dot_kernels *k, int64_t depth, int64_t cols);
+/* Whether the kernels can read x as it lies, in `taps` runs of `channels` for each row. */
+bool can_locate_rows(const dot_kernels *k, const epilogue *e, weight_source source, int64_t taps,
+                     int64_t channels, int64_t step);
+
+/* The most layers of a strip that is staged, or else read in place with so many taps. */
+int64_t staged_layers(const machine *m, const dot_kernels *k, int64_t depth, int64_t cols);
+int64_t located_layers(const machine *m, int64_t taps, int64_t cols);
 
 /* The slot that int8_product_start() needs. */
 int64_t int8_slot_bytes(const machine *m, weight_source source, int64_t rows, int64_t cols,

@@ -9,6 +9,8 @@
 #define STREAMED 0.06
 /* The fewest cycles for each byte from L3. A kernel that is slower than this hardly waits. */
 #define FROM_L3 0.15
+/* For each byte of a row that is read in place. */
+#define FROM_L2 0.03
 /* For each vector of sums and term, where the weights are read in place: by columns, or else. */
 #define BY_COLUMNS_CYCLES 0.5
 #define BY_ROWS_CYCLES 0.8
@@ -19,7 +21,8 @@ enum {
     MOST_TASKS_PER_THREAD = 16,     /* more are offered only where they must be */
     MAX_SLOT_BYTES = 4 << 20,
     TASK_CYCLES = 1100,
-    COLUMN_CYCLES = 3, /* for its part of the ending */
+    SHARING_CYCLES = 2000, /* for a task that may move to another worker, and its data with it */
+    COLUMN_CYCLES = 3,     /* for its part of the ending */
     STRIP_CYCLES = 80,
     TILE_CYCLES = 25,
     RUN_CYCLES = 10,
@@ -28,7 +31,7 @@ enum {
     SHARED_ROW_CYCLES = 250,
 };
 
-static double row_cycles(const machine *m, const int8_shape *s, int64_t cols) {
+static double row_cycles(const machine *m, const int8_shape *s, bool in_place, int64_t cols) {
     double far = (double)s->m * (double)s->k / s->x_reuse > (double)m->l2_bytes / 2 ? STREAMED : 0;
     double staging = s->x_step == 1 && s->k >= QUAD * s->runs ? 0.08 : 1.2;
     /* Where threads share a row of y, each one's prefetcher takes lines from the other. */
@@ -37,7 +40,9 @@ static double row_cycles(const machine *m, const int8_shape *s, int64_t cols) {
                         ? fmin(bytes / 2, SHARED_ROW_CYCLES) *
                               fmin((double)(m->threads * cols) / (double)s->n, 1)
                         : 0;
-    return shared + (double)s->k * (staging + 2 * far / s->x_reuse) + (double)s->runs * RUN_CYCLES +
+    double input = in_place ? (double)s->taps + (double)s->k * FROM_L2 / s->x_reuse
+                            : (double)s->k * staging + (double)s->runs * RUN_CYCLES;
+    return shared + input + (double)s->k * 2 * far / s->x_reuse +
            ending_cycles(m, s->epilogue, s->contiguous_y, cols);
 }
 
@@ -72,24 +77,33 @@ static void offer_partition(const request *r, offers *to, const int8_shape *s, c
     if (c.slot_bytes > MAX_SLOT_BYTES)
         return;
 
+    bool in_place =
+        s->is_depthwise ||
+        (s->k > 0 && can_locate_rows(k, s->epilogue, (weight_source)knob[INT8_WEIGHT_SOURCE],
+                                     s->taps, s->k / s->taps, s->x_step));
+    double layers =
+        (double)(in_place ? located_layers(m, s->taps, cols) : staged_layers(m, k, s->k, cols));
     double strips = (double)ceil_div(rows, STRIP_ROWS);
     double tiles = (double)(ceil_div(cols, k->width) * ceil_div(s->k, k->stretch));
-    double vectors = (double)(max64(rows, 2) * ceil_div(cols, m->lanes));
+    double vectors = (double)(max64(rows, 2) *
+                              ceil_div(s->is_depthwise ? padded_columns(m, cols) : cols, m->lanes));
     double products = vectors * (double)ceil_div(s->k, QUAD) * k->cycles;
     if (knob[INT8_WEIGHT_SOURCE] == WEIGHTS_IN_PLACE)
         products =
             (double)(rows * s->k) *
             (2 + (double)cols * (s->w_by_columns ? BY_COLUMNS_CYCLES : BY_ROWS_CYCLES) / m->lanes);
-    double cycles =
-        TASK_CYCLES + (double)cols * COLUMN_CYCLES +
-        strips * (STRIP_CYCLES / (double)strip_layers(m, k, s->k, cols) + tiles * TILE_CYCLES) +
-        products + (double)rows * row_cycles(m, s, cols) + weight_cycles(m, s, knob, strips, cols);
+    double cycles = TASK_CYCLES + (double)cols * COLUMN_CYCLES +
+                    strips * (STRIP_CYCLES / layers + tiles * TILE_CYCLES) + products +
+                    (double)rows * row_cycles(m, s, in_place, cols) +
+                    weight_cycles(m, s, knob, strips, cols);
 
     /* The first part is the largest; where there are many, the mean counts. */
     int64_t parts = knob[INT8_ROW_PARTS] * knob[INT8_COL_PARTS];
     double mean_share = (double)s->m * (double)s->n / (double)(rows * cols * parts);
     double rounds = (double)ceil_div(parts * s->count, m->threads);
     cycles *= m->threads == 1 ? mean_share : mean_share + (1 - mean_share) / rounds;
+    if (m->threads > 1 && rounds > 1)
+        cycles += SHARING_CYCLES;
     schedule(&c, m, parts * s->count, cycles);
     offer(to, &c);
 }
@@ -126,7 +140,7 @@ void int8_propose(const request *r, offers *to, const int8_shape *shape,
     if (layout)
         offer_partitions(r, to, shape,
                          (config){.format = {layout, splits ? SPLIT_WEIGHTS : WHOLE_WEIGHTS}});
-    if (layout && r->constant_weights)
+    if (layout && (r->constant_weights || shape->is_depthwise))
         return;
     offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_TASK});
     offer_partitions(r, to, shape, (config){.knob[INT8_WEIGHT_SOURCE] = WEIGHTS_EACH_STRIP});

@@ -5,6 +5,7 @@
 #ifndef OPS_INT8_STRIP_KERNELS_H
 #define OPS_INT8_STRIP_KERNELS_H
 
+#include "int8/locating.h"
 #include "int8/staging.h"
 #include "simd/accumulate.h"
 
@@ -14,14 +15,14 @@ enum { QUAD_BYTES = QUAD * WIDTH_OF_PANEL, STEP_BYTES = DOT_TERMS * WIDTH_OF_PAN
 /* The first strip reads the weights from afar, and they are fetched so many bytes ahead. */
 enum { PREFETCH_BYTES = 2048 };
 
-SIMD_INLINE void add_step(int rows, int vectors, const char *x, const int8_t *w,
+SIMD_INLINE void add_step(int rows, int vectors, const strip_run *run, int64_t at, const int8_t *w,
                           vu sums[STRIP_ROWS][VECTORS]) {
     vu weights[VECTORS];
     UNROLLED_FOR (v, VECTORS)
         if (v < vectors)
             weights[v] = dot_load(w + v * LANES * DOT_TERMS);
     UNROLLED_FOR (i, STRIP_ROWS) {
-        vu input = vu_set_from(x + i * STRIP_ROW_BYTES);
+        vu input = vu_set_from((const char *)run->x[i < rows ? i : 0] + at);
         UNROLLED_FOR (v, VECTORS) {
 #ifdef DOT_LACKS_A_REGISTER
             if (rows == STRIP_ROWS && v == VECTORS - 1 && v < vectors) {
@@ -35,8 +36,8 @@ SIMD_INLINE void add_step(int rows, int vectors, const char *x, const int8_t *w,
     }
 }
 
-SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int64_t depth,
-                      uint32_t *to, int64_t stride, bool resume) {
+SIMD_INLINE void tile(int rows, int vectors, const strip_run *runs, int64_t count,
+                      const int8_t *panel, uint32_t *to, int64_t stride, bool resume) {
     vu sums[STRIP_ROWS][VECTORS];
     const uint32_t *from = to;
     UNROLLED_FOR (i, STRIP_ROWS)
@@ -50,12 +51,16 @@ SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int
             from += i + 1 < rows ? stride : 0;
             OPAQUE(from);
         }
-    const char *end = x + depth * sizeof(dot_input);
-    for (; x < end; x += QUAD * sizeof(dot_input), w += QUAD_BYTES) {
-        prefetch_floats((const void *)w, PREFETCH_BYTES, QUAD_BYTES / sizeof(float));
-        add_step(rows, vectors, x, w, sums);
-        if (sizeof(dot_input) > 1)
-            add_step(rows, vectors, x + sizeof(uint32_t), w + STEP_BYTES, sums);
+    for (const strip_run *end = runs + count; runs < end; runs++) {
+        const strip_run run = *runs;
+        const int8_t *w = panel + run.first * WIDTH_OF_PANEL;
+        const int64_t term = sizeof(dot_input);
+        for (int64_t at = 0; at < run.count * term; at += QUAD * term, w += QUAD_BYTES) {
+            prefetch_floats((const void *)w, PREFETCH_BYTES, vectors * LANES);
+            add_step(rows, vectors, &run, at, w, sums);
+            if (term > 1)
+                add_step(rows, vectors, &run, at + QUAD, w + STEP_BYTES, sums);
+        }
     }
     UNROLLED_FOR (i, STRIP_ROWS) {
         UNROLLED_FOR (v, VECTORS)
@@ -68,14 +73,14 @@ SIMD_INLINE void tile(int rows, int vectors, const char *x, const int8_t *w, int
 
 /* Each shape is a function of its own, which keeps the registers of one from troubling another's.
  */
-typedef void tile_function(const char *x, const int8_t *w, int64_t depth, uint32_t *to,
+typedef void tile_function(const strip_run *runs, int64_t count, const int8_t *w, uint32_t *to,
                            int64_t stride, bool resume);
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
-    static void tile_##rows##_##vectors(const char *x, const int8_t *w, int64_t depth,             \
+    static void tile_##rows##_##vectors(const strip_run *runs, int64_t count, const int8_t *w,     \
                                         uint32_t *to, int64_t stride, bool resume) {               \
         if ((vectors) <= VECTORS)                                                                  \
-            tile(rows, vectors, x, w, depth, to, stride, resume);                                  \
+            tile(rows, vectors, runs, count, w, to, stride, resume);                               \
     }
 #define NAME_TILE(rows, vectors) tile_##rows##_##vectors,
 #define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
@@ -97,20 +102,19 @@ SIMD_INLINE void fetch_outputs(const strip_sums *sums, int64_t row, int64_t col)
                         WIDTH_OF_PANEL);
 }
 
-static void multiply(const void *strip, int8_panels w, int64_t depth, const strip_sums *given,
+static void multiply(const strip_run *runs, int64_t count, int8_panels w, const strip_sums *given,
                      bool resume) {
     static tile_function *const tiles[STRIP_ROWS * MOST_VECTORS] = {EACH_TILE(NAME_TILE)};
     const strip_sums sums = *given;
-    const int64_t rows = min64(sums.rows, STRIP_ROWS),
-                  layer = layer_bytes(depth * (int64_t)sizeof(dot_input));
+    const int64_t rows = min64(sums.rows, STRIP_ROWS);
     for (int64_t j = 0; j < sums.cols; j += WIDTH_OF_PANEL, w.data += w.stride) {
         int64_t vectors = min64((sums.cols - j + LANES - 1) / LANES, VECTORS);
         tile_function *add_tile = tiles[(rows - 1) * MOST_VECTORS + vectors - 1];
-        const char *x = strip;
-        for (int64_t i = 0; i < sums.rows; i += STRIP_ROWS, x += layer) {
+        const strip_run *layer = runs;
+        for (int64_t i = 0; i < sums.rows; i += STRIP_ROWS, layer += count) {
             if (sums.y && rows == STRIP_ROWS)
                 fetch_outputs(&sums, i, j);
-            add_tile(x, w.data, depth, sums.data + i * sums.stride + j, sums.stride, resume);
+            add_tile(layer, count, w.data, sums.data + i * sums.stride + j, sums.stride, resume);
         }
     }
 }
@@ -206,7 +210,7 @@ static void pack(const int8_weights *w, range depth, range cols, int8_panels to,
     {                                                                                              \
         .width = WIDTH_OF_PANEL, .stretch = STRETCH_BYTES / sizeof(dot_input),                     \
         .input = DOT_IS_SIGNED ? OPS_S8 : OPS_U8, .cycles = DOT_CYCLES * QUAD / DOT_TERMS,         \
-        .stage = stage, .sum_rows = sum_rows, .pack = pack, .multiply = multiply                   \
+        .stage = stage, .locate = locate, .sum_rows = sum_rows, .pack = pack, .multiply = multiply \
     }
 
 #endif

@@ -5,6 +5,7 @@
  *                                rounded to even, and its low byte plus `add` is stored
  *   widen_16_bytes(to, x)        stores them as 16-bit numbers
  *   add_pair_products(sum, x, w) adds to each lane the products of its two signed 16-bit halves
+ *   vu_zip(a, b, half)           the lanes of one half of a and b in turns; only with 32 registers
  *
  * and for dot products, where each lane holds DOT_TERMS neighbouring terms of a sum:
  *

@@ -23,6 +23,10 @@ SIMD_INLINE vu add_pair_products(vu sum, vu x, vu w) {
     return sum + (vu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
 }
 
+SIMD_INLINE vu vu_zip(vu a, vu b, int half) {
+    return half ? vzip2q_u32(a, b) : vzip1q_u32(a, b);
+}
+
 #ifdef SIMD_DOT
 
 typedef int8_t dot_input;

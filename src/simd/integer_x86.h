@@ -79,6 +79,14 @@ SIMD_INLINE void vf_store_bytes(uint8_t *to, const vf x[BYTE_VECTORS], uint8_t a
 
 #endif
 
+#ifdef OPS_SIMD_AVX512_H
+SIMD_INLINE vu vu_zip(vu a, vu b, int half) {
+    const vu lanes = vu_load(lane_numbers);
+    const vu index = lanes / 2 + lanes % 2 * LANES + (uint32_t)half * LANES / 2;
+    return (vu)X86(permutex2var_epi32)((vi)a, (vi)index, (vi)b);
+}
+#endif
+
 /* The sums are updated in assembly, since GCC would regroup a tile's additions, move the sums from
  * register to register, and spill them. */
 SIMD_INLINE vu add_to(vu sum, vi term) {

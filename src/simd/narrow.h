@@ -87,8 +87,8 @@ SIMD_INLINE void store_few_halves(ops_dtype dtype, uint16_t *to, vf x, int64_t c
 
 #else
 
-/* They move in pieces of 4, 2 and 1. A load assembles them in registers, since it would have to wait
- * for several stores to the stack. */
+/* They move in pieces of 4, 2 and 1. A load assembles them in registers, since it would have to
+ * wait for several stores to the stack. */
 static __attribute__((noinline, unused)) vf load_few_halves(ops_dtype dtype, const uint16_t *from,
                                                             int64_t count) {
     typedef uint64_t fours __attribute__((vector_size(sizeof(vf) / 2)));

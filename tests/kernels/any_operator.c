@@ -86,7 +86,8 @@ TEST(the_examples_reach_every_solver) {
     check_examples(list_solvers);
     int missed = 0;
     for (int i = 0; *solvers[i].name; i++)
-        if (!solvers[i].is_reached && !strstr(solvers[i].refusal, "Hopper"))
+        if (!solvers[i].is_reached && !strstr(solvers[i].refusal, "Hopper") &&
+            !strstr(solvers[i].refusal, "VNNI"))
             missed++, print_error("%s takes no example: %s\n", solvers[i].name, solvers[i].refusal);
     assert_int_equal(missed, 0);
 }

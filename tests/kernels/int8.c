@@ -204,6 +204,28 @@ TEST(the_layers_of_networks_are_exact) {
         assert_true(solver_has_run("conv.int8") && solver_has_run("conv.int8_lanes"));
 }
 
+/* With no zero point for the weights, and channels in fours, nothing is staged. */
+TEST(windows_that_are_read_in_place_are_exact) {
+    static const char *const windows[] = {"in=5x7 kernel=3 pad=1",
+                                          "in=2x1 n=7 kernel=3 pad=1",
+                                          "in=9x4 kernel=3x2 stride=2 pad=2",
+                                          "in=3x3x2 kernel=2 pad=1 dilation=2",
+                                          "in=3x2 kernel=1 pad=1",
+                                          "in=8x9 kernel=1",
+                                          "in=2x3 kernel=11x12 pad=6",
+                                          "in=3x2 kernel=3 stride=2 pad=1 transposed=1"};
+    static const char *const channels[] = {"c=36 k=21", "c=64 k=10 groups=2", "c=8 k=8 groups=8",
+                                           "c=132 k=132 groups=132"};
+    for (int i = 0; i < LENGTH(windows); i++)
+        for (int j = 0; j < LENGTH(channels); j++)
+            for (int signs = 0; signs < 2; signs++)
+                check_case("conv %s %s dtype=%s x_zero_point=%d packed=%d output=s32", channels[j],
+                           windows[i], signs ? "s8" : "u8", (i + j) % 2, random_between(0, 1));
+    check_case("conv c=4100 k=3 in=2 kernel=1 pad=1 x_zero_point=1" SUMS);
+    for (int k = 12; k <= 52; k += 4)
+        check_case("conv c=8 k=%d in=13 kernel=1 dtype=u8 output=u8" REQUANTIZED, k);
+}
+
 static void check_random_convolution(int transposed) {
     char geometry[6][32] = {""};
     for (int axis = 0, axes = random_between(1, 3); axis < axes; axis++) {
