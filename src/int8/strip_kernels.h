@@ -98,7 +98,7 @@ EACH_TILE(DEFINE_TILE)
 /* Stores that all miss the caches at once would stall the core, so each tile fetches its own. */
 SIMD_INLINE void fetch_outputs(const strip_sums *sums, int64_t row, int64_t col) {
     UNROLLED_FOR (i, STRIP_ROWS)
-        prefetch_floats((const void *)sums->y, (sums->y_at[row + i] + col) * sums->y_bytes,
+        prefetch_floats((const void *)(sums->y + (sums->y_at[row + i] + col) * sums->y_bytes), 0,
                         WIDTH_OF_PANEL);
 }
 

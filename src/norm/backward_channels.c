@@ -300,13 +300,17 @@ static void propose(const request *r, offers *to) {
     config c = {.shared_bytes = units * unit_floats(&s) * (int64_t)sizeof(float)};
     const int64_t unit_bytes = 2 * elements * dtypes[p->dtype[DNORM_X]].bytes;
     const double uncached = 1.3; /* for units that overflow the cache together, but not alone */
+    /* Where the workers' L2 caches hold a unit between them, that beats the last-level cache. */
+    const int64_t in_l2 = r->machine->threads * r->machine->l2_bytes;
     spread(&c, r->machine, units, cycles + alone);
-    c.seconds *= unit_bytes > WAVE_BYTES ? uncached : 1;
+    const bool needs_all_l2 = unit_bytes > r->machine->l2_bytes && unit_bytes <= in_l2;
+    c.seconds *= unit_bytes > WAVE_BYTES || needs_all_l2 ? uncached : 1;
     offer_keeping(r, to, c, &s, 1);
     if (parts == 1)
         return;
+    const int64_t room = unit_bytes <= in_l2 ? min64(in_l2, WAVE_BYTES) : WAVE_BYTES;
     int64_t wave =
-        clamp64(max64(WAVE_BYTES / unit_bytes, ceil_div(2 * r->machine->threads, parts)), 1, units);
+        clamp64(max64(room / unit_bytes, ceil_div(2 * r->machine->threads, parts)), 1, units);
     c.knob[KNOB_WAVE] = wave;
     schedule(&c, r->machine, wave * parts, cycles / 2 / (double)parts);
     c.seconds = 2 * c.seconds * (double)units / (double)wave + alone * (double)units / CPU_HERTZ;

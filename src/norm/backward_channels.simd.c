@@ -11,6 +11,9 @@ typedef struct vector_terms {
  * few enough that reading the next ones overlaps it. */
 enum { STAGED = 256 };
 
+/* Plain calls have kernels of their own with no activation, and with SiLU. */
+typedef enum form { BARE, GATED, ANY_CALL } form;
+
 /* What a pass keeps in registers. */
 typedef struct pass {
     row row;
@@ -18,21 +21,21 @@ typedef struct pass {
     vector_terms constants;
     float low, high;
     bool clamps, stages, trains;
-    bool gates;    /* with SiLU, which is common enough to be worked out while x is read */
-    int64_t piece; /* the most elements of a row that are taken at a time */
-    float *staged; /* their dz */
+    bool gates, recalls; /* with SiLU; and its dz is read from where measuring kept it */
+    int64_t piece;       /* the most elements of a row that are taken at a time */
+    float *staged;       /* their dz */
 } pass;
 
-SIMD_INLINE pass start_pass(bool plain, bool across, const dnorm_sheet *s,
-                            const channel_terms *terms, float *staged) {
+SIMD_INLINE pass start_pass(form how, bool across, const dnorm_sheet *s, const channel_terms *terms,
+                            float *staged) {
     const activation *act = &s->problem->act;
     pass p = {.terms = *terms,
               .low = lower_kink(act),
               .high = upper_kink(act),
-              .clamps = !plain && act->kind != OPS_ACT_NONE && is_clamp(act),
-              .stages = !plain && !is_clamp(act),
-              .gates = act->kind == OPS_ACT_SILU && !act->strict,
-              .trains = plain || !s->problem->given_statistics,
+              .clamps = how == ANY_CALL && act->kind != OPS_ACT_NONE && is_clamp(act),
+              .stages = how == ANY_CALL && !is_clamp(act),
+              .gates = how == GATED,
+              .trains = how != ANY_CALL || !s->problem->given_statistics,
               .staged = staged};
     p.terms.across = across;
     p.piece = p.stages ? STAGED : SUMMED_ELEMENTS;
@@ -53,7 +56,8 @@ SIMD_INLINE void start_row(pass *p, row r, int64_t index) {
 
 SIMD_INLINE vf centred_of(const pass *p, lanes_at at) {
     prefetch_of(&p->row, DNORM_X, at, AHEAD_BYTES);
-    prefetch_of(&p->row, DNORM_DY, at, AHEAD_BYTES);
+    if (!p->recalls)
+        prefetch_of(&p->row, DNORM_DY, at, AHEAD_BYTES);
     return vf_sub(load_of(&p->row, DNORM_X, at), TERM(p, mean, at));
 }
 
@@ -64,13 +68,6 @@ SIMD_INLINE vf z_of(const pass *p, lanes_at at, vf centred) {
 
 SIMD_INLINE void stage_piece(ops_dtype dtype, const pass *p, const dnorm_sheet *s, int64_t first,
                              int64_t end) {
-    if (p->gates) {
-        OVER_PAIRS(at, dtype, s->contiguous, first, end,
-                   vf_store(p->staged + at.i - first,
-                            vf_mul(load_of(&p->row, DNORM_DY, at),
-                                   silu_derivative(z_of(p, at, centred_of(p, at)), false))));
-        return;
-    }
     float z[STAGED];
     OVER_RUN(at, dtype, s->contiguous, first, end, {
         vf_store(z + at.i - first, z_of(p, at, centred_of(p, at)));
@@ -89,36 +86,46 @@ SIMD_INLINE bool aim_at_kept(pass *p, int64_t index, int64_t first) {
 SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
     if (p->stages)
         return vf_load(p->staged + (at.i & (STAGED - 1)));
+    if (p->recalls)
+        return vf_load(p->staged + (at.i & (SUMMED_ELEMENTS - 1)));
     vf dy = load_of(&p->row, DNORM_DY, at);
+    if (p->gates)
+        return vf_mul(dy, silu_derivative(z_of(p, at, centred), false));
     return p->clamps ? between_kinks(z_of(p, at, centred), p->low, p->high, dy) : dy;
 }
 
+SIMD_INLINE vf measured_dz(const pass *p, lanes_at at, vf centred) {
+    vf dz = dz_of(p, at, centred);
+    if (p->gates && p->terms.kept)
+        vf_store(p->staged + (at.i & (SUMMED_ELEMENTS - 1)), dz);
+    return dz;
+}
+
 SIMD_INLINE void measure_across(const pass *p, lanes_at at, column_sums to) {
-    vf centred = centred_of(p, at), dz = dz_of(p, at, centred);
+    vf centred = centred_of(p, at), dz = measured_dz(p, at, centred);
     add_to(to.plain + at.i, dz);
     vf_store(to.weighted + at.i, vf_fma(dz, centred, vf_load(to.weighted + at.i)));
 }
 
 SIMD_INLINE void measure_along(const pass *p, lanes_at at, vf sums[2]) {
-    vf centred = centred_of(p, at), dz = dz_of(p, at, centred);
+    vf centred = centred_of(p, at), dz = measured_dz(p, at, centred);
     sums[0] = vf_add(sums[0], only_lanes(at, dz));
     sums[1] = vf_add(sums[1], only_lanes(at, vf_mul(dz, centred)));
 }
 
-SIMD_INLINE void measure_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
+SIMD_INLINE void measure_as(ops_dtype dtype, form how, bool across, const dnorm_sheet *s,
                             const channel_terms *terms, column_sums to) {
     const int64_t length = s->length;
     float staged[STAGED];
-    pass p = start_pass(plain, across, s, terms, staged);
+    pass p = start_pass(how, across, s, terms, staged);
     for (int64_t index = 0; index < s->rows; index++) {
-        start_row(&p, row_of(dtype, plain, s, index), index);
+        start_row(&p, row_of(dtype, how != ANY_CALL, s, index), index);
         for (int64_t first = 0; first < length; first += p.piece) {
             const int64_t end = min64(first + p.piece, length);
             vf sums[2] = {vf_zero(), vf_zero()};
-            if (p.stages) {
-                aim_at_kept(&p, index, first);
+            aim_at_kept(&p, index, first);
+            if (p.stages)
                 stage_piece(dtype, &p, s, first, end);
-            }
             OVER_RUN(at, dtype, s->contiguous, first, end,
                      across ? measure_across(&p, at, to) : measure_along(&p, at, sums));
             if (!across)
@@ -134,30 +141,39 @@ SIMD_INLINE gradients gradients_of(const pass *p, lanes_at at) {
     return (gradients){dx, dz};
 }
 
-SIMD_INLINE void apply_as(ops_dtype dtype, bool plain, bool across, const dnorm_sheet *s,
+SIMD_INLINE void apply_as(ops_dtype dtype, form how, bool across, const dnorm_sheet *s,
                           const channel_terms *terms) {
     const int64_t length = s->length;
     float staged[STAGED];
-    pass p = start_pass(plain, across, s, terms, staged);
+    pass p = start_pass(how, across, s, terms, staged);
+    p.recalls = p.gates && terms->kept;
     for (int64_t index = 0; index < s->rows; index++) {
-        start_row(&p, row_of(dtype, plain, s, index), index);
+        start_row(&p, row_of(dtype, how != ANY_CALL, s, index), index);
         for (int64_t first = 0; first < length; first += p.piece) {
             const int64_t end = min64(first + p.piece, length);
-            if (p.stages && !aim_at_kept(&p, index, first))
+            if (!aim_at_kept(&p, index, first) && p.stages)
                 stage_piece(dtype, &p, s, first, end);
             WRITE_GRADIENTS(&p.row, dtype, s->contiguous, first, end, gradients_of, &p);
         }
     }
 }
 
-/* Calls function(type, plain, across, s, terms, ...) with constants for the first three. */
+static form form_of(const dnorm_problem *p) {
+    return !is_plain(p)                                    ? ANY_CALL
+           : p->act.kind == OPS_ACT_NONE                   ? BARE
+           : p->act.kind == OPS_ACT_SILU && !p->act.strict ? GATED
+                                                           : ANY_CALL;
+}
+
+/* Calls function(type, form, across, s, terms, ...) with constants for the first three. */
 #define WITH_FORM(function, s, ...)                                                                \
-    (is_plain((s)->problem) ? WITH_ACROSS(function, true, s, __VA_ARGS__)                          \
-                            : WITH_ACROSS(function, false, s, __VA_ARGS__))
-#define WITH_ACROSS(function, plain, s, ...)                                                       \
+    (form_of((s)->problem) == BARE    ? WITH_ACROSS(function, BARE, s, __VA_ARGS__)                \
+     : form_of((s)->problem) == GATED ? WITH_ACROSS(function, GATED, s, __VA_ARGS__)               \
+                                      : WITH_ACROSS(function, ANY_CALL, s, __VA_ARGS__))
+#define WITH_ACROSS(function, how, s, ...)                                                         \
     (terms->across                                                                                 \
-         ? WITH_FLOAT_TYPE((s)->problem->dtype[DNORM_X], function, plain, true, s, __VA_ARGS__)    \
-         : WITH_FLOAT_TYPE((s)->problem->dtype[DNORM_X], function, plain, false, s, __VA_ARGS__))
+         ? WITH_FLOAT_TYPE((s)->problem->dtype[DNORM_X], function, how, true, s, __VA_ARGS__)      \
+         : WITH_FLOAT_TYPE((s)->problem->dtype[DNORM_X], function, how, false, s, __VA_ARGS__))
 
 static void measure(const dnorm_sheet *s, const channel_terms *terms, column_sums to) {
     WITH_FORM(measure_as, s, terms, to);

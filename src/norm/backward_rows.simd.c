@@ -1,8 +1,15 @@
-/* Layernorm's and RMSnorm's gradients, a row at a time. The first pass takes all four sums and the
- * second, from cache, writes dx; each fetches part of the next row meanwhile.
+/* Layernorm's and RMSnorm's gradients. The first pass over a row takes all four sums and the
+ * second, from cache, writes dx; each fetches part of a later row meanwhile. Plain calls take two
+ * rows at a time, which halves the traffic of the scale and the columns' sums.
  *
  * And the terms of the solver that takes any call. */
 #include "norm/backward_sheet.h"
+
+enum { TOGETHER = 2 };
+
+#define EACH_ROW(k, count)                                                                         \
+    UNROLLED_FOR (k, TOGETHER)                                                                     \
+        if ((k) < (count))
 
 typedef struct row_terms {
     const float *scale;
@@ -17,18 +24,23 @@ SIMD_INLINE vf normal_of(const row *r, const row_terms *t, lanes_at at) {
     return vf_mul(t->centred ? vf_sub(x, t->mean) : x, t->inv_std);
 }
 
-SIMD_INLINE void measure_vector(const row *r, row_terms *t, column_sums to, lanes_at at) {
-    vf dy = only_lanes(at, load_of(r, DNORM_DY, at)), scale = vf_load(t->scale + at.i);
-    vf product = only_lanes(at, vf_mul(dy, normal_of(r, t, at)));
-    if (t->centred)
-        t->plain = vf_fma(dy, scale, t->plain);
-    t->weighted = vf_fma(product, scale, t->weighted);
+SIMD_INLINE void measure_vector(int count, const row *r, row_terms *t, column_sums to,
+                                lanes_at at) {
+    const vf scale = vf_load(t->scale + at.i);
+    vf dy[TOGETHER], product[TOGETHER];
+    EACH_ROW (k, count) {
+        dy[k] = only_lanes(at, load_of(r + k, DNORM_DY, at));
+        product[k] = only_lanes(at, vf_mul(dy[k], normal_of(r + k, t + k, at)));
+        if (t->centred)
+            t[k].plain = vf_fma(dy[k], scale, t[k].plain);
+        t[k].weighted = vf_fma(product[k], scale, t[k].weighted);
+        prefetch_of(r + k, DNORM_X, at, t->ahead[DNORM_X]);
+        prefetch_of(r + k, DNORM_DSUM, at, 0);
+    }
     if (t->centred && to.plain)
-        add_to(to.plain + at.i, dy);
+        add_to(to.plain + at.i, count > 1 ? vf_add(dy[0], dy[1]) : dy[0]);
     if (to.weighted)
-        add_to(to.weighted + at.i, product);
-    prefetch_of(r, DNORM_X, at, t->ahead[DNORM_X]);
-    prefetch_of(r, DNORM_DSUM, at, 0);
+        add_to(to.weighted + at.i, count > 1 ? vf_add(product[0], product[1]) : product[0]);
 }
 
 SIMD_INLINE gradients gradients_of(const row *r, const row_terms *t, lanes_at at) {
@@ -47,38 +59,52 @@ SIMD_INLINE vf statistic(const dnorm_sheet *s, int tensor, int64_t index) {
 }
 
 SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, bool centred, const dnorm_sheet *s,
-                               const float *scale, column_sums to) {
+                               range rows, const float *scale, column_sums to) {
+    const int count = plain ? TOGETHER : 1;
     const int64_t length = s->length;
     const double minus_share = -1 / (double)length;
-    row_terms t = {scale, centred};
+    row_terms t[TOGETHER] = {{scale, centred}};
     UNROLLED_FOR (tensor, DNORM_DSUM + 1)
-        t.ahead[tensor] = s->row_step[tensor] * float_bytes(dtype);
-    for (int64_t index = 0; index < s->rows; index++) {
-        const row r = row_of(dtype, plain, s, index);
-        t.mean = statistic(s, DNORM_MEAN, index), t.inv_std = statistic(s, DNORM_INV_STD, index);
-        double sums[2] = {0, 0};
+        t->ahead[tensor] = count * s->row_step[tensor] * float_bytes(dtype);
+    t[1] = t[0];
+    for (int64_t index = rows.first; index < rows.first + rows.count; index += count) {
+        row r[TOGETHER];
+        double sums[TOGETHER][2] = {{0}};
+        EACH_ROW (k, count) {
+            r[k] = row_of(dtype, plain, s, index + k);
+            t[k].mean = statistic(s, DNORM_MEAN, index + k);
+            t[k].inv_std = statistic(s, DNORM_INV_STD, index + k);
+        }
         for (int64_t first = 0; first < length; first += SUMMED_ELEMENTS) {
             const int64_t end = min64(first + SUMMED_ELEMENTS, length);
-            t.plain = t.weighted = vf_zero();
-            OVER_PAIRS(at, dtype, s->contiguous, first, end, measure_vector(&r, &t, to, at));
-            sums[0] += vf_sum(t.plain), sums[1] += vf_sum(t.weighted);
+            EACH_ROW (k, count)
+                t[k].plain = t[k].weighted = vf_zero();
+            OVER_PAIRS(at, dtype, s->contiguous, first, end, measure_vector(count, r, t, to, at));
+            EACH_ROW (k, count)
+                sums[k][0] += vf_sum(t[k].plain), sums[k][1] += vf_sum(t[k].weighted);
         }
-        t.plain = vf_set(s->data[DNORM_MEAN] ? (float)(sums[0] * minus_share) : 0);
-        t.weighted = vf_set((float)(sums[1] * minus_share));
-        if (r.data[DNORM_DX] || r.data[DNORM_DRESIDUAL])
-            WRITE_GRADIENTS(&r, dtype, s->contiguous, 0, length, gradients_of, &r, &t);
+        for (int k = 0; k < count; k++) {
+            const row own = k ? r[count - 1] : r[0];
+            row_terms terms = k ? t[count - 1] : t[0];
+            terms.centred = centred;
+            terms.plain = vf_set(s->data[DNORM_MEAN] ? (float)(sums[k][0] * minus_share) : 0);
+            terms.weighted = vf_set((float)(sums[k][1] * minus_share));
+            if (own.data[DNORM_DX] || own.data[DNORM_DRESIDUAL])
+                WRITE_GRADIENTS(&own, dtype, s->contiguous, 0, length, gradients_of, &own, &terms);
+        }
     }
 }
 
 static void chain_rows(const dnorm_sheet *s, const float *scale, column_sums to) {
     const ops_dtype dtype = s->problem->dtype[DNORM_X];
+    const range plain = {0, is_plain(s->problem) ? s->rows / TOGETHER * TOGETHER : 0};
+    const range others = {plain.count, s->rows - plain.count};
     to.plain = s->data[DNORM_DSHIFT] ? to.plain : NULL;
-    if (is_plain(s->problem) && !s->data[DNORM_MEAN] && !to.plain)
-        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, false, s, scale, to);
-    else if (is_plain(s->problem))
-        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, true, s, scale, to);
+    if (!s->data[DNORM_MEAN] && !to.plain)
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, false, s, plain, scale, to);
     else
-        WITH_FLOAT_TYPE(dtype, chain_rows_as, false, true, s, scale, to);
+        WITH_FLOAT_TYPE(dtype, chain_rows_as, true, true, s, plain, scale, to);
+    WITH_FLOAT_TYPE(dtype, chain_rows_as, false, true, s, others, scale, to);
     if (s->stream)
         stream_fence();
 }

@@ -15,11 +15,10 @@ typedef struct row {
     bool accumulate, stream;
 } row;
 
-/* A kernel for "plain" calls is compiled without what only the others have. */
+/* A kernel for "plain" calls is compiled without the tensors that only the others have. */
 SIMD_INLINE bool is_plain(const dnorm_problem *p) {
-    return p->act.kind == OPS_ACT_NONE && !p->accumulate && !p->given_statistics &&
-           p->dtype[DNORM_DX] && !p->dtype[DNORM_RESIDUAL] && !p->dtype[DNORM_DSUM] &&
-           !p->dtype[DNORM_DRESIDUAL];
+    return !p->accumulate && !p->given_statistics && p->dtype[DNORM_DX] &&
+           !p->dtype[DNORM_RESIDUAL] && !p->dtype[DNORM_DSUM] && !p->dtype[DNORM_DRESIDUAL];
 }
 
 SIMD_INLINE row row_of(ops_dtype dtype, bool plain, const dnorm_sheet *s, int64_t index) {

@@ -32,7 +32,7 @@ SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int6
         prefetch_as(dtype, float_at(dtype, from, i), AHEAD_BYTES, LANES);
     }
     vf_store(to + count - LANES, last);
-    return isnan(vf_sum((vf)nans));
+    return any_lane(nans);
 }
 
 /* Lets one row of a vector of windows challenge their best. `codes` are those of its first tap. */

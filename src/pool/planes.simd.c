@@ -48,6 +48,11 @@ SIMD_INLINE void store_row(ops_dtype dtype, const plane *p, int64_t row, const f
     const int64_t length = p->along.pixels.count;
     void *dx = float_at(dtype, p->tile->data[DPOOL_DX], row * b->dx.axis[HEIGHT]);
     const bool accumulate = b->accumulate, stream = p->tile->stream && streams_whole(dx, length);
+    if (dtype == OPS_F32 && p->tile->stream && !stream && can_stream(dx) && length % 4 == 0 &&
+        b->dx.axis[HEIGHT] == length) { /* the next row completes its last line */
+        stream_quads(dx, values, length);
+        return;
+    }
     int64_t i = 0;
     for (vf step[CHAINS]; !accumulate && i <= length - STEP; i += STEP) {
         load_step_as(OPS_F32, IN_ORDER, values, i, step);
@@ -65,21 +70,27 @@ SIMD_INLINE void clear_row(float *row, int64_t floats) {
     }
 }
 
-SIMD_INLINE void spread_average(int32_t most, const plane *p, int64_t w) {
+SIMD_INLINE void load_shares(ops_dtype dtype, const plane *p, int64_t w) {
     const int32_t divisor = p->tile->problem->pool.divisor;
+    if (w >= p->down.windows.count)
+        return;
+    load_dy(dtype, p, w);
     share_out(&p->along, divisor ? 1 / (float)divisor : p->down.share[w], p->dy);
-    spread(false, most, &p->along, 0, p->dy, NULL, ring_row(p, w));
 }
 
+/* Rows of dy are loaded a turn early: loads that straddle recent stores must wait for them. */
 SIMD_INLINE void average_as(ops_dtype dtype, const plane *p) {
     float *sum = p->x_ring;
     int64_t prepared = 0;
+    load_shares(dtype, p, 0);
     for (int64_t h = 0; h < p->down.pixels.count; h++) {
         const int64_t first = p->down.first[h], count = p->down.count[h];
         for (; count && prepared < first + count; prepared++) {
-            load_dy(dtype, p, prepared);
-            p->along.most == 1 ? spread_average(1, p, prepared)
-                               : spread_average(p->along.most, p, prepared);
+            if (p->along.most == 1)
+                spread(false, 1, &p->along, 0, p->dy, NULL, ring_row(p, prepared));
+            else
+                spread(false, p->along.most, &p->along, 0, p->dy, NULL, ring_row(p, prepared));
+            load_shares(dtype, p, prepared + 1);
         }
         const float *values = ring_row(p, first);
         if (count == 0)

@@ -148,6 +148,12 @@ SIMD_INLINE vf vf_evens(vf a, vf b) {
 }
 
 SIMD_INLINE void vf_stream(float *to, vf x) {
+#ifndef OPS_EMULATE_AVX512
+    if (__builtin_expect((uintptr_t)to % sizeof x == 0, 1)) {
+        _mm512_stream_ps(to, x);
+        return;
+    }
+#endif
     stream_16_bytes(to, _mm512_castps512_ps128(x));
     stream_16_bytes(to + 4, _mm512_extractf32x4_ps(x, 1));
     stream_16_bytes(to + 8, _mm512_extractf32x4_ps(x, 2));

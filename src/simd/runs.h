@@ -33,6 +33,19 @@ SIMD_INLINE void vf_store_or_stream_as(ops_dtype dtype, void *to, vf x, bool str
         vf_store_as(dtype, to, x);
 }
 
+/* Whole groups of four floats, to a multiple of 16 bytes. */
+SIMD_INLINE void stream_quads(float *to, const float *from, int64_t count) {
+    int64_t i = 0;
+    for (; i <= count - LANES; i += LANES)
+        vf_stream(to + i, vf_load(from + i));
+    for (; i < count; i += 4)
+#ifdef OPS_SIMD_X86_STREAMS_H
+        stream_16_bytes(to + i, _mm_loadu_ps(from + i));
+#else
+        memcpy(to + i, from + i, 4 * sizeof *to);
+#endif
+}
+
 /* Whether a row is worth storing past the caches: a line that is streamed in part is slow. */
 SIMD_INLINE bool streams_whole(const void *row, int64_t length) {
     return can_stream(row) && length % LANES == 0;

@@ -123,11 +123,18 @@ SIMD_INLINE void vf_store_or_stream(float *to, vf x, bool stream) {
         vf_store(to, x);
 }
 
-/* Fetches a constant count of floats that lie `ahead` bytes past `near`, in or out of bounds. */
+/* Fetches a constant count of floats that lie `ahead` bytes past `near`, in or out of bounds. What
+ * is far ahead goes only to L2, since it would leave L1 before it is used. */
 SIMD_INLINE void prefetch_floats(const float *near, int64_t ahead, int count) {
-    uintptr_t address = (uintptr_t)near + (uintptr_t)ahead;
-    for (size_t byte = 0; byte < count * sizeof(float); byte += CACHE_LINE)
-        __builtin_prefetch((const void *)(address + byte)); /* NOLINT(performance-no-int-to-ptr) */
+    const int64_t far = 8 << 10;
+    const uintptr_t address = (uintptr_t)near + (uintptr_t)ahead;
+    for (size_t byte = 0; byte < count * sizeof(float); byte += CACHE_LINE) {
+        const void *at = (const void *)(address + byte); /* NOLINT(performance-no-int-to-ptr) */
+        if (ahead > far)
+            __builtin_prefetch(at, 0, 2);
+        else
+            __builtin_prefetch(at);
+    }
 }
 
 #endif
