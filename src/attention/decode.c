@@ -179,7 +179,7 @@ static const char *refuse(const request *r) {
 }
 
 static void propose(const request *r, offers *to) {
-    const double per_score = 2.5, per_vector = 0.75, read_vector = 1.5, start = 1500, merge = 4000;
+    const double per_score = 2.5, per_vector = 1, read_vector = 1.5, start = 1500, merge = 4000;
     const attention_problem *p = r->problem;
     double vectors = (double)(p->dim + p->v_dim) / r->machine->lanes;
     double per_key =

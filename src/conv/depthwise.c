@@ -261,6 +261,8 @@ static ops_status run_blocks(const launch *l) {
     return OPS_OK;
 }
 
+enum { L1_BYTES = 32 << 10 };
+
 static double kernel_cycles(const machine *m, const conv_problem *p, const block *b) {
     conv_axis width = plain_axis(p, WIDTH);
     double per_product = width_phases(p) == 1 && slides_quickly(&width, p->channels) ? 0.6 : 1.2;
@@ -273,7 +275,10 @@ static double kernel_cycles(const machine *m, const conv_problem *p, const block
         per_product /= (double)p->axis[axis].stride;
     double strip = 20 + per_product * SLIDE_PIXELS * (double)(conv_taps(p) * p->channels);
     /* A part of each pixel's channels is a short piece for the prefetcher. */
-    double scattered = b->channels.count < all_filters(p) && p->x.channel == 1 ? 400 : 0;
+    bool is_far =
+        (double)(p->batch * conv_pixels(p)) * (double)all_filters(p) * 8 > (double)m->l2_bytes;
+    double scattered =
+        b->channels.count < all_filters(p) && p->x.channel == 1 ? is_far ? 400 : 150 : 0;
     /* So is a part of a row, whose inputs are then read twice over. */
     if (b->pixels.axis[WIDTH].count < min64(width.out, 4 * SLIDE_PIXELS))
         strip *= 1.2;
@@ -289,6 +294,10 @@ static void offer_block(const request *r, offers *to, config c) {
     double sums = pixels * (double)round_up(b.channels.count, m->lanes);
     double inputs = (double)w.axis[DEPTH].count * (double)w.axis[HEIGHT].count *
                     (double)w.axis[WIDTH].count * (double)b.channels.count;
+    /* Inputs come from L2 once, or for each row of the filter if those rows overflow L1. */
+    double band = inputs * 4 / (double)w.axis[HEIGHT].count * (double)p->axis[HEIGHT].taps;
+    cycles +=
+        (band > L1_BYTES ? band * (double)b.pixels.axis[HEIGHT].count : inputs * 4) * FROM_L2 * 2;
     if (needs_staging(p)) {
         bytes += 4 * inputs + CACHE_LINE;
         cycles += inputs * (w.repeats > 1 ? 1.5 : stage_cycles(m, p, b.channels.count));

@@ -82,6 +82,7 @@ typedef struct unit {
     range channels;
     float *arrays;
     float *kept; /* or null */
+    int64_t next_x;
 } unit;
 
 static unit unit_of(const channels_run *r, int64_t number) {
@@ -142,7 +143,8 @@ static void pass_over_part(const unit *u, int64_t part, bool measures) {
                            array_of(u, OFFSET),
                            array_of(u, SLOPE),
                            s->across,
-                           .kept_row = kept_row(u->problem, s)};
+                           .kept_row = kept_row(u->problem, s),
+                           .next_x = u->next_x};
     const column_sums sums = {array_of(u, ARRAYS + 2 * part), array_of(u, ARRAYS + 2 * part + 1)};
     range images = split_evenly(s->images, 1, s->stacks, part / s->slices);
     range pixels = split_evenly(u->problem->view[PIXELS].size, s->across ? 1 : 2 * MAX_LANES,
@@ -198,6 +200,19 @@ static bool applies(const dnorm_problem *p) {
     return p->dtype[DNORM_DX] || p->dtype[DNORM_DRESIDUAL];
 }
 
+static int64_t bytes_of_unit(const dnorm_problem *p, const layout *s) {
+    return 2 * s->width * s->images * p->view[PIXELS].size * dtypes[p->dtype[DNORM_X]].bytes;
+}
+
+/* Memory would rest while a unit in L2 is applied, so the next one's x is fetched, if it fits. */
+static int64_t bytes_to_next_x(const launch *l, const layout *s) {
+    const dnorm_problem *p = l->problem;
+    const int64_t step = s->tiles > 1 ? s->width * p->view[CHANNELS].stride[DNORM_X]
+                                      : p->view[IMAGES].stride[DNORM_X];
+    return 2 * bytes_of_unit(p, s) <= l->machine->l2_bytes ? step * dtypes[p->dtype[DNORM_X]].bytes
+                                                           : 0;
+}
+
 /* Applying goes backwards, to begin with what measuring left in cache. */
 static void run_units(const void *state, int64_t task, void *slot) {
     const channels_run *r = state;
@@ -206,6 +221,7 @@ static void run_units(const void *state, int64_t task, void *slot) {
     for (int64_t number = units.first; number < units.first + units.count; number++) {
         unit u = unit_of(r, number);
         u.kept = r->launch->config->knob[KNOB_KEEPS] ? slot : NULL;
+        u.next_x = bytes_to_next_x(r->launch, &r->layout);
         prepare(&u);
         for (int64_t part = 0; measures(u.problem) && part < parts; part++)
             pass_over_part(&u, part, true);
@@ -298,7 +314,7 @@ static void propose(const request *r, offers *to) {
                      ROW_CYCLES / (double)p->view[along].size;
     double cycles = element * (double)elements, alone = (double)(s.width * CHANNEL_CYCLES);
     config c = {.shared_bytes = units * unit_floats(&s) * (int64_t)sizeof(float)};
-    const int64_t unit_bytes = 2 * elements * dtypes[p->dtype[DNORM_X]].bytes;
+    const int64_t unit_bytes = bytes_of_unit(p, &s);
     const double uncached = 1.3; /* for units that overflow the cache together, but not alone */
     /* Where the workers' L2 caches hold a unit between them, that beats the last-level cache. */
     const int64_t in_l2 = r->machine->threads * r->machine->l2_bytes;

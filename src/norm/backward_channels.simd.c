@@ -135,6 +135,8 @@ SIMD_INLINE void measure_as(ops_dtype dtype, form how, bool across, const dnorm_
 }
 
 SIMD_INLINE gradients gradients_of(const pass *p, lanes_at at) {
+    if (p->terms.next_x)
+        prefetch_of(&p->row, DNORM_X, at, p->terms.next_x);
     vf centred = centred_of(p, at), dz = dz_of(p, at, centred), dx = vf_mul(dz, TERM(p, gain, at));
     if (p->trains) /* or else an infinite x must not reach dx */
         dx = vf_sub(dx, vf_fma(centred, TERM(p, slope, at), TERM(p, offset, at)));

@@ -29,6 +29,7 @@ typedef struct channel_terms {
     /* Optional: where measuring leaves dz for applying, in rows of whole vectors. */
     float *kept;
     int64_t kept_row;
+    int64_t next_x; /* the bytes to the x that applying should fetch meanwhile, or 0 */
 } channel_terms;
 
 /* Arrays to which the sums of dz, and of dz * (x - mean) or dz * normal, are added. */

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TASK_ELEMENTS = 8192, VECTOR_CHANNELS = 8 };
+enum { TASK_ELEMENTS = 8192, LONG_TASK = 128 << 10, VECTOR_CHANNELS = 8 };
 
 /* The channels of one line. */
 static int64_t line_channels(const resize_problem *p) {
@@ -267,8 +267,10 @@ static void propose(const request *r, offers *to) {
     double per_output = channels >= VECTOR_CHANNELS ? per_vector_output : per_scalar_output;
     double row = per_row + (double)channels *
                                ((double)width->in * per_input + (double)width->out * per_output);
-    int64_t tasks = clamp64(rows * width->out * channels / TASK_ELEMENTS, 1,
-                            min64(rows, TASKS_PER_THREAD * r->machine->threads));
+    /* A worker gets more than one task only if they are long, since their data move with them. */
+    int64_t elements = rows * width->out * channels, threads = r->machine->threads;
+    int64_t each = clamp64(elements / threads / LONG_TASK, 1, TASKS_PER_THREAD);
+    int64_t tasks = clamp64(elements / TASK_ELEMENTS, 1, min64(rows, each * threads));
     config c = {.slot_bytes = measure.used};
     schedule(&c, r->machine, tasks, row * (double)rows / (double)tasks);
     offer(to, &c);
