@@ -186,7 +186,8 @@ static double cost(const machine *m, const gpu_product *p, const int64_t *knob) 
                   (is_clamp(&p->epilogue.act) ? 0 : ACTIVATION_CYCLES);
     double tile =
         g.threads / WARP * warp +
-        plan.patch_bytes / CHUNK_BYTES * (plan.copies_x ? CHUNK_CYCLES : GATHERED_CHUNK_CYCLES);
+        plan.patch_bytes / CHUNK_BYTES *
+            (plan.copies_x ? CHUNK_CYCLES * plan.sides[ACROSS].stride : GATHERED_CHUNK_CYCLES);
     double filters =
         plan.table_at / CHUNK_BYTES * (plan.copies_filters ? CHUNK_CYCLES : GATHERED_CHUNK_CYCLES);
     double crowd = ceil_div(g.blocks, m->processors), rounds = ceil_div(plan.tiles, plan.workers);

@@ -286,7 +286,7 @@ static const char *refuse(const request *, const gpu_product *p) {
 }
 
 /* For one tile on one processor. */
-constexpr double TILE_CYCLES = 3500, WORD_CYCLES = 45, START_SECONDS = 6e-6;
+constexpr double TILE_CYCLES = 3500, WORD_CYCLES = 45, START_SECONDS = 4e-6;
 
 static double cost(const machine *m, const gpu_product *p, const int64_t *) {
     patch_plan plan = plan_patches(*p);

@@ -155,6 +155,8 @@ static int block_columns(const gpu_product *p) {
 constexpr double SATURATING_BYTES = 40e3, START_SECONDS = 2.2e-6, SLOWDOWN_PER_ROW = 0.15;
 constexpr double SEVERAL_ROWS_SECONDS = 1.5e-6; /* x takes several trips to L2 */
 
+constexpr double TERM_SECONDS = 0.3e-9; /* a warp waits for its loads, trip after trip */
+
 static double cost(const machine *m, const gpu_product *p, const int64_t *knob) {
     double blocks = (double)ceil_div(p->n, knob[KNOB_COLS]) * p->batches * p->splits;
     double in_flight = blocks * THREADS * IN_FLIGHT * CHUNK_BYTES / m->processors;
@@ -163,6 +165,7 @@ static double cost(const machine *m, const gpu_product *p, const int64_t *knob) 
     double busy = fmin(1, (double)p->channels * element_bytes(p, PRODUCT_W) /
                               (WARP * IN_FLIGHT * CHUNK_BYTES));
     return START_SECONDS + (p->m > 1 ? SEVERAL_ROWS_SECONDS : 0) +
+           TERM_SECONDS * (double)p->channels / p->splits +
            seconds * fmax(1, SATURATING_BYTES / in_flight) / sqrt(busy);
 }
 

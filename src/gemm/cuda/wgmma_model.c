@@ -8,7 +8,7 @@
 /* A band of tiles this wide keeps the factors of one wave of blocks in L2. */
 enum { BAND_COLUMNS = 2048 };
 
-enum { SHORT_SUM_STEPS = 8 };
+enum { SHORT_SUM_STEPS = 8, LEAN_STEPS = 16 };
 
 static const struct tile_shape {
     int rows, cols, teams;
@@ -69,6 +69,8 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
 #define MULTICAST_W_COST 0.418
 #define OFF_LINES_X_COST 2.32 /* of rows that do not start on L2's lines */
 #define OFF_LINES_W_COST 3.64
+#define ABSENT_X_CYCLES 0.024 /* for each row beyond a factor's end that any block asks for */
+#define ABSENT_W_CYCLES 0.08
 #define STEP_NORM 1.86     /* how well loads and arithmetic overlap: 1 not at all */
 #define CLUSTER_DRAG 0.135 /* of steps, as two blocks wait for each other */
 
@@ -90,6 +92,7 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
 #define CLUSTER_SECONDS 0.154e-6
 #define CROWDED_START_SECONDS 0.248e-6 /* if the next kernel finds no room to start early */
 #define LEAN_GAIN_SECONDS 0.4e-6
+#define LEAN_STEP_SECONDS 0.08e-6       /* for each later step, which has fewer stages in flight */
 #define DRAIN_SECONDS_PER_BYTE 16.5e-12 /* of the last tile of y */
 
 static double norm(double a, double b, double order) {
@@ -106,11 +109,21 @@ static double loaded_rows(const gpu_product *p, const wgmma_plan *plan, int oper
     return rows;
 }
 
+/* The rows that all blocks together ask for in one step, beyond a factor's end. */
+static double absent_rows(const gpu_product *p, const wgmma_plan *plan, int operand) {
+    bool is_x = operand == PRODUCT_X;
+    int64_t size = is_x ? p->m : p->n, tile = is_x ? plan->rows : plan->cols;
+    int loaders = plan->blocks / (plan->shared == (is_x ? SHARES_X : SHARES_W) ? 2 : 1);
+    return loaders * (double)(round_up(size, tile) - size) / (double)ceil_div(size, tile);
+}
+
 static double step_cycles(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
     double rows = plan->rows, cols = plan->cols;
     double loading = (loaded_rows(p, plan, PRODUCT_X) + loaded_rows(p, plan, PRODUCT_W)) *
-                     STEP_BYTES / LOAD_BYTES_PER_CYCLE *
-                     (1 + LOAD_CROWDING * plan->blocks / m->processors);
+                         STEP_BYTES / LOAD_BYTES_PER_CYCLE *
+                         (1 + LOAD_CROWDING * plan->blocks / m->processors) +
+                     absent_rows(p, plan, PRODUCT_X) * ABSENT_X_CYCLES +
+                     absent_rows(p, plan, PRODUCT_W) * ABSENT_W_CYCLES;
     double shared_memory =
         SHARED_ROW_CYCLES * (rows / WGMMA_ROWS * (WGMMA_ROWS + cols) + rows + cols);
     double tensor_cores = rows * cols / OUTPUTS_PER_CYCLE;
@@ -143,7 +156,8 @@ static double memory_seconds(const machine *m, const gpu_product *p, const wgmma
 }
 
 static double fixed_seconds(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
-    double start = plan->lean                         ? -LEAN_GAIN_SECONDS
+    double starved = fmax(plan->split_steps - LEAN_STEPS, 0) * plan->blocks / m->processors;
+    double start = plan->lean ? starved * LEAN_STEP_SECONDS - LEAN_GAIN_SECONDS
                    : 2 * plan->blocks > m->processors ? CROWDED_START_SECONDS
                                                       : 0;
     return START_SECONDS + start + (plan->shared ? CLUSTER_SECONDS : 0) +
