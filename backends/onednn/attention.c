@@ -76,6 +76,10 @@ dnnl_status_t prepare_attention(job *j) {
     if (!ops_tensor_elements(a->q) || !ops_tensor_elements(a->v) ||
         (a->causal == OPS_CAUSAL_BOTTOM_RIGHT && a->q->shape[2] > a->k->shape[2]))
         return REFUSE(j, "oneDNN has no empty sums or softmax of no keys");
+    if (a->y->dtype == OPS_BF16 && may_use(dnnl_cpu_isa_avx512_core) &&
+        !may_use(dnnl_cpu_isa_avx512_core_bf16))
+        return REFUSE(j,
+                      "oneDNN's product of f32 and bf16 uses an instruction that this CPU lacks");
     ops_tensor v = grouped(a, a->v), y = grouped(a, a->y), shape = y;
     shape.dtype = OPS_F32, shape.shape[GROUPED_RANK - 1] = a->k->shape[2];
     dnnl_memory_desc_t layout = describe_with_tag(j, &shape, dnnl_abcde);

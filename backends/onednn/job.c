@@ -47,8 +47,7 @@ dnnl_memory_desc_t describe_image(job *j, const ops_tensor *t) {
     static const dnnl_format_tag_t planar[] = {dnnl_abc, dnnl_abcd, dnnl_abcde};
     if (!j->blocked || t->rank < 3 || t->rank > 5)
         return describe(j, t);
-    bool wide =
-        (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+    bool wide = may_use(dnnl_cpu_isa_avx512_core);
     return describe_with_tag(j, t, (t->shape[1] <= 3 ? planar : wide ? by_16 : by_8)[t->rank - 3]);
 }
 

@@ -117,4 +117,8 @@ dnnl_status_t prepare_groupnorm(job *j);
 dnnl_status_t prepare_layernorm(job *j);
 dnnl_status_t prepare_rmsnorm(job *j);
 
+static inline bool may_use(dnnl_cpu_isa_t isa) {
+    return (dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
 #endif

@@ -156,9 +156,7 @@ static void along_channels(term *t, int rank) {
 }
 
 static bool has_vnni(void) {
-    dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
-    return (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni ||
-           (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni;
+    return may_use(dnnl_cpu_isa_avx2_vnni) || may_use(dnnl_cpu_isa_avx512_core_vnni);
 }
 
 dnnl_status_t prepare_conv(job *j) {
@@ -168,6 +166,10 @@ dnnl_status_t prepare_conv(job *j) {
         return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
     if (c->transposed && has_gaps(c->y))
         return REFUSE(j, "oneDNN's transposed convolution overruns its heap for a padded output");
+    if (c->transposed && has_gaps(c->x))
+        return REFUSE(j, "oneDNN's transposed convolution can read an input with gaps as dense");
+    if (ops_dtype_size(c->x->dtype) == 1 && c->x->shape[1] == 1 && c->y->strides[1] != 1)
+        return REFUSE(j, "oneDNN can leave a channels-first y unwritten for one int8 channel");
     epilogue e = EPILOGUE_OF(c);
     e.native_bias = e.native_bias && ops_tensor_elements(c->bias) == c->y->shape[1];
     along_channels(&e.scale, rank), along_channels(&e.bias, rank), widen(&e.residual, rank);

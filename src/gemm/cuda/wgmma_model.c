@@ -69,10 +69,9 @@ void plan_wgmma(const machine *m, const gpu_product *p, const int64_t *knob, wgm
 #define MULTICAST_W_COST 0.418
 #define OFF_LINES_X_COST 2.32 /* of rows that do not start on L2's lines */
 #define OFF_LINES_W_COST 3.64
-#define ABSENT_X_CYCLES 0.024 /* for each row beyond a factor's end that any block asks for */
-#define ABSENT_W_CYCLES 0.08
-#define STEP_NORM 1.86     /* how well loads and arithmetic overlap: 1 not at all */
-#define CLUSTER_DRAG 0.135 /* of steps, as two blocks wait for each other */
+#define ABSENT_COLUMN_CYCLES 0.08 /* for each one beyond the weights' end that a block asks for */
+#define STEP_NORM 1.86            /* how well loads and arithmetic overlap: 1 not at all */
+#define CLUSTER_DRAG 0.135        /* of steps, as two blocks wait for each other */
 
 /* The ending of one warp's 16 x 64. */
 #define PLAIN_CYCLES 300
@@ -109,12 +108,11 @@ static double loaded_rows(const gpu_product *p, const wgmma_plan *plan, int oper
     return rows;
 }
 
-/* The rows that all blocks together ask for in one step, beyond a factor's end. */
-static double absent_rows(const gpu_product *p, const wgmma_plan *plan, int operand) {
-    bool is_x = operand == PRODUCT_X;
-    int64_t size = is_x ? p->m : p->n, tile = is_x ? plan->rows : plan->cols;
-    int loaders = plan->blocks / (plan->shared == (is_x ? SHARES_X : SHARES_W) ? 2 : 1);
-    return loaders * (double)(round_up(size, tile) - size) / (double)ceil_div(size, tile);
+/* Of all blocks together, in one step. */
+static double absent_columns(const gpu_product *p, const wgmma_plan *plan) {
+    int loaders = plan->blocks / (plan->shared == SHARES_W ? 2 : 1);
+    return loaders * (double)(round_up(p->n, plan->cols) - p->n) /
+           (double)ceil_div(p->n, plan->cols);
 }
 
 static double step_cycles(const machine *m, const gpu_product *p, const wgmma_plan *plan) {
@@ -122,8 +120,7 @@ static double step_cycles(const machine *m, const gpu_product *p, const wgmma_pl
     double loading = (loaded_rows(p, plan, PRODUCT_X) + loaded_rows(p, plan, PRODUCT_W)) *
                          STEP_BYTES / LOAD_BYTES_PER_CYCLE *
                          (1 + LOAD_CROWDING * plan->blocks / m->processors) +
-                     absent_rows(p, plan, PRODUCT_X) * ABSENT_X_CYCLES +
-                     absent_rows(p, plan, PRODUCT_W) * ABSENT_W_CYCLES;
+                     absent_columns(p, plan) * ABSENT_COLUMN_CYCLES;
     double shared_memory =
         SHARED_ROW_CYCLES * (rows / WGMMA_ROWS * (WGMMA_ROWS + cols) + rows + cols);
     double tensor_cores = rows * cols / OUTPUTS_PER_CYCLE;
