@@ -13,13 +13,16 @@ typedef struct runtime {
     dnnl_stream_t stream;
 } runtime;
 
-/* Its logarithm errs by up to 4e-6, and its ELU, softplus and Mish cancel near 0. */
+/* Its logarithm errs by up to 4e-6, and its ELU, softplus and Mish cancel near 0. On AVX-512 its
+ * GELU errs by 8e-7. */
 static int function_bits(const ops_args *args) {
-    enum { APPROXIMATE_BITS = 17 };
+    enum { APPROXIMATE_BITS = 17, GELU_BITS = 21 };
     if (args->kind == OPS_KIND_SOFTMAX)
         return ((const ops_softmax_args *)args)->log ? APPROXIMATE_BITS : 0;
     ops_activation act =
         args->kind == OPS_KIND_ACT ? ((const ops_act_args *)args)->act : OPS_ACT_NONE;
+    if (act == OPS_ACT_GELU && may_use(dnnl_cpu_isa_avx512_core))
+        return GELU_BITS;
     return act == OPS_ACT_LOG || act == OPS_ACT_ELU || act == OPS_ACT_SOFTPLUS ||
                    act == OPS_ACT_MISH
                ? APPROXIMATE_BITS

@@ -62,6 +62,8 @@ dnnl_status_t prepare_pool_backward(job *j) {
     DNNL(check_plain_gradient(j, p->accumulate, p->dx));
     if (has_gaps(p->dx))
         return REFUSE(j, "oneDNN clears the gaps between the elements of dx");
+    if (!is_max && p->dx->dtype == OPS_BF16)
+        return REFUSE(j, "oneDNN adds up an average's gradient in bf16");
     DNNL(find_windows(j, &forward, &w));
     dnnl_primitive_desc_t *hint = is_max ? next_description(j) : forward_hint(j);
     DNNL(dnnl_pooling_forward_primitive_desc_create(

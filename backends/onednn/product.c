@@ -166,8 +166,8 @@ dnnl_status_t prepare_conv(job *j) {
         return REFUSE(j, "oneDNN leaves the output of an empty sum unwritten");
     if (c->transposed && has_gaps(c->y))
         return REFUSE(j, "oneDNN's transposed convolution overruns its heap for a padded output");
-    if (c->transposed && has_gaps(c->x))
-        return REFUSE(j, "oneDNN's transposed convolution can read an input with gaps as dense");
+    if ((c->transposed || c->x->dtype == OPS_BF16) && has_gaps(c->x))
+        return REFUSE(j, "oneDNN's transposed and bf16 convolutions misread an x with gaps");
     if (ops_dtype_size(c->x->dtype) == 1 && c->x->shape[1] == 1 && c->y->strides[1] != 1)
         return REFUSE(j, "oneDNN can leave a channels-first y unwritten for one int8 channel");
     epilogue e = EPILOGUE_OF(c);

@@ -120,6 +120,12 @@ static bool a_is_large(const product *p, bool last) {
     return p->rows > CHUNK_ROWS && (last && !p->resume ? bytes : 4 * bytes) > p->machine->l2_bytes;
 }
 
+/* Whether a B of one stretch fits L2, and each worker comes back to it. */
+static bool b_stays_in_l2(const product *p) {
+    return p->knob[KNOB_ROW_PARTS] > p->machine->threads &&
+           p->depth * p->cols * p->knob[KNOB_COL_PARTS] * 4 <= p->machine->l2_bytes / 6;
+}
+
 static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
     int64_t width = panel_width(p->machine, p->knob);
     tile_block block = {.cols = p->cols,
@@ -140,7 +146,7 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
     block.next_row = p->b.row >> narrow;
     if (p->knob[KNOB_B_SOURCE] == B_PACKED) {
         block.next_panel = p->b.col;
-        if (!last || p->knob[KNOB_COL_PARTS] > 1 || p->resume)
+        if (!last || p->resume || (p->knob[KNOB_COL_PARTS] > 1 && !b_stays_in_l2(p)))
             block.next_b = last ? block.b + ceil_div(p->cols, width) * p->b.col : next_stretch;
     } else if (p->knob[KNOB_B_SOURCE] == B_IN_PLACE) {
         block.b_panel = width;

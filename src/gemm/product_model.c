@@ -60,7 +60,9 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     double elements = (double)s->k * (double)cols;
     double stretch_bytes = (double)min64(knob[KNOB_DEPTH], s->k) * (double)cols * 4;
     double b_bytes = (double)s->k * (double)s->n * 4;
-    bool far = b_bytes > (double)m->l2_bytes / 2;
+    /* Between tasks, a large A and y push out all but a small B. */
+    double passing = (double)s->m * ((double)s->k / s->a_reuse + (double)s->n) * 4 / m->threads;
+    bool far = b_bytes > (double)m->l2_bytes / (passing > (double)m->l2_bytes / 2 ? 6 : 2);
     /* The stretch in use and the one that is prefetched should both fit, beside A and the sums. */
     double room = (double)m->l2_bytes / (knob[KNOB_B_SOURCE] == B_PACKED ? 3.5 : 2);
     double passes = (double)ceil_div(rows, TILE_ROWS(m->registers, knob[KNOB_VECTORS]));
@@ -71,6 +73,8 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
         passes = (double)rows / MAX_TILE_ROWS;
     if (knob[KNOB_B_SOURCE] == B_PACKED ? far : b_bytes > 2 * (double)m->l2_bytes)
         cycles += passes * elements * FROM_L2;
+    if (m->lanes > 8) /* such tiles take nearly all that L2 gives, and less the fuller it is */
+        cycles += passes * elements * FROM_L2 * fmin(stretch_bytes * 3 / (double)m->l2_bytes, 1);
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: /* a few rows are too little work to hide the wait */
         return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);
