@@ -70,6 +70,7 @@ OPS_API ops_tensor ops_tensor_nhwc(ops_dtype dtype, const void *data, int64_t n,
                                    int64_t w, int64_t c) OPS_DESCRIBES_DATA;
 OPS_API ops_tensor ops_tensor_nchw(ops_dtype dtype, const void *data, int64_t n, int64_t c,
                                    int64_t h, int64_t w) OPS_DESCRIBES_DATA;
+#undef OPS_DESCRIBES_DATA
 
 /* The same memory with its last two axes exchanged. */
 OPS_API ops_tensor ops_tensor_transposed(ops_tensor tensor);
