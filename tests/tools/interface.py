@@ -83,7 +83,7 @@ def describe_structs(folder, structs, defaults):
 def describe_headers(folder):
     structs, defaults = {}, {}
     text = "".join(header.read_text() for header in sorted(INCLUDE.glob("ops/*.h")))
-    constants = re.findall(r"#define (OPS_(?!API|VERSION)\w+) ", text)
+    constants = re.findall(r"#define (OPS_(?!API|VERSION|DESCRIBES)\w+) ", text)
     for node in parse_headers(folder):
         if isinstance(node, c_ast.FuncDef):
             defaults[node.decl.type.type.type.names[0]] = f"{node.decl.name}()"
