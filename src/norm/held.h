@@ -35,10 +35,10 @@ typedef struct held_tiling {
     int ahead, share_bytes; /* look_ahead(): by so many blocks, each with so much; 0 for none */
 } held_tiling;
 
-/* Offers the better tilings that fit. `model` has the time of any other kernels, and the workspace
+/* Offers the better tilings that fit. `c` has the time of any other kernels, and the workspace
  * for each block of a cluster. */
 void offer_held_tilings(const request *r, offers *to, const held_problem *p, bool has_clusters,
-                        config model);
+                        config c);
 
 held_tiling held_tiling_of(const machine *m, const held_problem *p, const config *c);
 

@@ -220,7 +220,7 @@ static void copy_pixels(job *j, view x, view y) {
 /* Rows are pixels along the width, and columns channels. */
 static view plane_of(const launch *l, int operand, int64_t image, int64_t channel) {
     const resize_problem *p = l->problem;
-    view all = {l->data[operand], p->dtype[operand], p->axis[RESIZE_WIDTH].stride[operand],
+    view all = {present(l->data[operand]), p->dtype[operand], p->axis[RESIZE_WIDTH].stride[operand],
                 p->channel_stride[operand]};
     return view_from(all, image * p->batch_stride[operand] + channel * all.col);
 }

@@ -9,7 +9,7 @@ import pytest
 from run_bench import BENCH, ROOT, bench
 
 GEMM = "gemm m=5 n=17 k=9"
-CONV = "conv n=1 c=8 in=6x6 k=8 kernel=3x3 pad=1 bias=1 act=relu"
+CONV = "conv n=1 c=16 in=6x6 k=16 kernel=3x3 pad=1 bias=1 act=relu"
 
 # Returns at once, and so leaves its output unwritten.
 IDLE_BACKEND = """
