@@ -12,9 +12,9 @@ static bool has_valid_rank(const ops_tensor *tensor) {
 
 /* Lays the axes out from the innermost to the outermost. A bad rank or an overflow
  * gives a descriptor that check_tensor() refuses. */
-static ops_tensor lay_out(ops_dtype dtype, const void *data, int rank, const int64_t *shape,
+static ops_tensor lay_out(ops_dtype dtype, void *data, int rank, const int64_t *shape,
                           bool channels_last) {
-    ops_tensor tensor = {.data = (void *)data, .dtype = dtype, .rank = rank};
+    ops_tensor tensor = {.data = data, .dtype = dtype, .rank = rank};
     if (!has_valid_rank(&tensor))
         return tensor;
     uint64_t stride = 1;
@@ -30,12 +30,12 @@ static ops_tensor lay_out(ops_dtype dtype, const void *data, int rank, const int
 }
 
 ops_tensor ops_tensor_dense(ops_dtype dtype, const void *data, int rank, const int64_t *shape) {
-    return lay_out(dtype, data, rank, shape, false);
+    return lay_out(dtype, (void *)data, rank, shape, false);
 }
 
 ops_tensor ops_tensor_channels_last(ops_dtype dtype, const void *data, int rank,
                                     const int64_t *shape) {
-    return lay_out(dtype, data, rank, shape, true);
+    return lay_out(dtype, (void *)data, rank, shape, true);
 }
 
 ops_tensor ops_tensor_vector(ops_dtype dtype, const void *data, int64_t length) {

@@ -2,7 +2,7 @@
 #include "core/parallel.h"
 #include "gemm/cpu.h"
 
-enum { FEW_ROWS = 64, TINY_FACTOR = 2048 /* elements */ };
+enum { FEW_ROWS = 64, TINY_FACTOR = 4096 /* elements */ };
 
 /* Whether one call of the kernel can do a whole matrix. It is given f32 factors, so others must be
  * small enough to convert on the stack. */
@@ -10,7 +10,7 @@ static bool fits_one_call(const machine *m, const gemm_problem *p) {
     bool converts =
         p->epilogue.dtype[PRODUCT_X] != OPS_F32 || p->epilogue.dtype[PRODUCT_W] != OPS_F32;
     return p->m <= FEW_ROWS && p->k > 0 && p->k <= MAX_STRETCH && !(p->n & (m->lanes - 1)) &&
-           (!converts || max64(p->m, p->n) <= TINY_FACTOR / p->k) &&
+           (!converts || max64(p->m, p->n) <= TINY_FACTOR / round_up(p->k, 4)) &&
            has_contiguous_outputs(p, false) && epilogue_is_simple(&p->epilogue);
 }
 

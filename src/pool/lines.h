@@ -35,14 +35,23 @@ SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int6
     return any_lane(nans);
 }
 
+/* Tap `tap` of a vector of windows. Loads that straddle cache lines take twice as long, so with
+ * AVX-512 an odd tap shares those of the one before. */
+SIMD_INLINE vf load_tap(int64_t stride, const float *from, int64_t tap) {
+#if defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
+    if (stride == 2 && tap % 2)
+        return _mm512_permutex2var_ps(vf_load(from + tap - 1), (vi)(2 * lane_codes() + 1),
+                                      vf_load(from + tap - 1 + LANES));
+#endif
+    return stride == 2 ? vf_evens(vf_load(from + tap), vf_load(from + tap + LANES))
+                       : vf_gather_upto(from + tap, stride, LANES);
+}
+
 /* Lets one row of a vector of windows challenge their best. `codes` are those of its first tap. */
 SIMD_INLINE void challenge_taps(int64_t stride, int64_t taps, bool may_be_nan, leader *best,
                                 const float *from, vcodes codes, uint32_t tap_codes) {
-    for (int64_t tap = 0; tap < taps; tap++, from++, codes += tap_codes)
-        challenge(may_be_nan, best,
-                  stride == 2 ? vf_evens(vf_load(from), vf_load(from + LANES))
-                              : vf_gather_upto(from, stride, LANES),
-                  codes);
+    for (int64_t tap = 0; tap < taps; tap++, codes += tap_codes)
+        challenge(may_be_nan, best, load_tap(stride, from, tap), codes);
 }
 
 /* Calls function(stride, taps, may_be_nan, ...), with constants for the most common windows. */
