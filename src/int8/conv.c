@@ -209,8 +209,8 @@ static const char *refuse_depthwise(const request *r) {
     if (p->transposed || p->empty_sum || p->channels != 1 || p->filters != 1 ||
         conv_taps(p) > MOST_RUNS)
         return "it takes a plain depthwise convolution of at most 128 taps";
-    if (p->x.channel != 1 || p->groups % QUAD)
-        return "x must have contiguous channels, a multiple of 4";
+    if (p->groups % QUAD)
+        return "the channels must be a multiple of 4";
     return p->epilogue.dtype[PRODUCT_W] != OPS_S8 || p->epilogue.dtype[PRODUCT_W_ZERO]
                ? "the weights must be s8, with no zero point"
                : NULL;
@@ -222,6 +222,7 @@ static void propose_depthwise(const request *r, offers *to) {
                         .n = p->groups,
                         .k = QUAD * conv_taps(p),
                         .count = 1,
+                        .x_step = p->x.channel,
                         .x_reuse = (double)conv_taps(p),
                         .epilogue = &p->epilogue,
                         .contiguous_y = has_contiguous_channels(p),

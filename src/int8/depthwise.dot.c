@@ -16,8 +16,31 @@ SIMD_INLINE void store_in_order(uint32_t *to, const vu sums[QUAD]) {
     }
 }
 
+/* How x is read. Where its channels are not contiguous, those of the padding still are. */
+typedef struct reading {
+    bool flips;
+    int64_t step;
+    const uint8_t *padding;
+} reading;
+
+static __attribute__((noinline)) vu gather(const uint8_t *pixel, int64_t step, range channels) {
+    uint8_t bytes[VECTOR_BYTES] = {0};
+    for (int64_t c = 0; c < channels.count; c++)
+        bytes[c] = pixel[(channels.first + c) * step];
+    return vu_load(bytes);
+}
+
+SIMD_INLINE vu load_channels(reading how, const uint8_t *pixel, range channels) {
+    const void *from = pixel + channels.first;
+    const vu x = how.step != 1 && pixel != how.padding ? gather(pixel, how.step, channels)
+                 : channels.count == VECTOR_BYTES
+                     ? vu_load(from)
+                     : (vu)vf_load_n(from, (int)(channels.count / QUAD));
+    return x ^ (how.flips ? TOP_BIT * 0x01010101U : 0);
+}
+
 /* The rows of a layer, over `channels` of one panel from `first` on. */
-SIMD_INLINE void tile(int64_t rows, bool flips, range channels, const strip_run *run,
+SIMD_INLINE void tile(int64_t rows, reading how, range channels, const strip_run *run,
                       const strip_run *end, const int8_t *w, uint32_t *to, int64_t stride) {
     vu sums[STRIP_ROWS][QUAD];
     UNROLLED_FOR (i, STRIP_ROWS)
@@ -28,11 +51,7 @@ SIMD_INLINE void tile(int64_t rows, bool flips, range channels, const strip_run 
         UNROLLED_FOR (v, QUAD)
             weights[v] = dot_load(w + v * VECTOR_BYTES);
         UNROLLED_FOR (i, STRIP_ROWS) {
-            const void *from = (const uint8_t *)run->x[i < rows ? i : 0] + channels.first;
-            vu x = channels.count == VECTOR_BYTES
-                       ? vu_load(from)
-                       : (vu)vf_load_n(from, (int)(channels.count / QUAD));
-            x ^= flips ? TOP_BIT * 0x01010101U : 0;
+            const vu x = load_channels(how, run->x[i < rows ? i : 0], channels);
             UNROLLED_FOR (v, QUAD)
                 sums[i][v] = dot_add(sums[i][v], x, weights[v]);
         }
@@ -41,30 +60,32 @@ SIMD_INLINE void tile(int64_t rows, bool flips, range channels, const strip_run 
         store_in_order(to + i * stride, sums[i]);
 }
 
-SIMD_INLINE void multiply_as(int64_t rows, bool flips, const strip_run *runs, int64_t count,
+SIMD_INLINE void multiply_as(int64_t rows, reading how, const strip_run *runs, int64_t count,
                              int8_panels w, strip_sums sums) {
     for (int64_t i = 0; i < sums.rows; i += STRIP_ROWS, runs += count) {
         const int8_t *panel = w.data;
         for (int64_t j = 0; j < sums.cols; j += VECTOR_BYTES, panel += w.stride) {
             uint32_t *to = sums.data + i * sums.stride + j;
             if (sums.cols - j >= VECTOR_BYTES)
-                tile(rows, flips, (range){j, VECTOR_BYTES}, runs, runs + count, panel, to,
+                tile(rows, how, (range){j, VECTOR_BYTES}, runs, runs + count, panel, to,
                      sums.stride);
             else
-                tile(rows, flips, (range){j, (sums.cols - j) & (VECTOR_BYTES - 1)}, runs,
+                tile(rows, how, (range){j, (sums.cols - j) & (VECTOR_BYTES - 1)}, runs,
                      runs + count, panel, to, sums.stride);
         }
     }
 }
 
-static void multiply(const strip_run *runs, int64_t count, uint8_t flip, int8_panels w,
+static void multiply(const int8_input *x, const run_table *table, int64_t count, int8_panels w,
                      const strip_sums *sums) {
-    if (sums->rows < STRIP_ROWS)
-        multiply_as(sums->rows, flip, runs, count, w, *sums);
-    else if (flip)
-        multiply_as(STRIP_ROWS, true, runs, count, w, *sums);
+    const int64_t rows = min64(sums->rows, STRIP_ROWS);
+    if (x->step != 1)
+        multiply_as(rows, (reading){x->flip, x->step, table->padding}, table->runs, count, w,
+                    *sums);
+    else if (rows < STRIP_ROWS || x->flip)
+        multiply_as(rows, (reading){x->flip, 1}, table->runs, count, w, *sums);
     else
-        multiply_as(STRIP_ROWS, false, runs, count, w, *sums);
+        multiply_as(STRIP_ROWS, (reading){false, 1}, table->runs, count, w, *sums);
 }
 
 const depthwise_dot_kernels SIMD_NAME(depthwise_dot_kernels) = {multiply};

@@ -109,7 +109,7 @@ DOT_DECLARE(dot_kernels, dot_kernels);
  * is QUAD terms: lane i of its vector v has the weight of column QUAD i + v in byte v, and zeros.
  */
 typedef struct depthwise_dot_kernels {
-    void (*multiply)(const strip_run *runs, int64_t count, uint8_t flip, int8_panels w,
+    void (*multiply)(const int8_input *x, const run_table *table, int64_t count, int8_panels w,
                      const strip_sums *sums);
 } depthwise_dot_kernels;
 DOT_DECLARE(depthwise_dot_kernels, depthwise_dot_kernels);

@@ -171,7 +171,7 @@ static void sum_located(const int8_product *p, packed_matrix w, strip *s) {
     p->kernels->locate(&p->x, (range){s->first_row, s->sums.rows}, table);
     if (p->is_depthwise)
         SIMD_PICK(depthwise_dot_kernels, p->launch->machine)
-            ->multiply(table->runs, s->taps, p->x.flip, w.panels, &s->sums);
+            ->multiply(&p->x, table, s->taps, w.panels, &s->sums);
     else
         p->kernels->multiply(table->runs, s->taps, w.panels, &s->sums, false);
 }

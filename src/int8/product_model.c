@@ -42,6 +42,8 @@ static double row_cycles(const machine *m, const int8_shape *s, bool in_place, i
                         : 0;
     double input = in_place ? (double)s->taps + (double)s->k * FROM_L2 / s->x_reuse
                             : (double)s->k * staging + (double)s->runs * RUN_CYCLES;
+    if (s->is_depthwise && s->x_step != 1) /* every tap gathers its bytes */
+        input += 2 * (double)(s->taps * cols);
     return shared + input + (double)s->k * 2 * far / s->x_reuse +
            ending_cycles(m, s->epilogue, s->contiguous_y, cols);
 }

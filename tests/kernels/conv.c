@@ -124,13 +124,16 @@ TEST(every_term_of_the_epilogue_applies) {
 }
 
 TEST(packed_weights_serve_other_batches_images_and_epilogues) {
-    static const char *const filters[] = {"c=32 k=32 kernel=3", "c=32 k=32 groups=32 kernel=3"};
+    static const char *const filters[] = {"c=32 k=32 kernel=3", "c=32 k=32 groups=32 kernel=3",
+                                          "c=32 k=32 kernel=3 dtype=u8 scale=1",
+                                          "c=64 k=64 groups=64 kernel=3 dtype=u8 scale=1"};
     static const char *const calls[] = {"n=3 in=3x5 residual=1 act=tanh", "in=9x4 layout=nchw",
                                         "in=4x4 alpha=0 bias=1"};
     for (int i = 0; i < LENGTH(filters) * LENGTH(calls); i++) {
+        const char *filter = filters[i % LENGTH(filters)];
         workload typical, other;
-        make_workload(&typical, "conv %s in=28x28", filters[i % 2]);
-        make_workload(&other, "conv %s %s", filters[i % 2], calls[i / 2]);
+        make_workload(&typical, "conv %s in=28x28", filter);
+        make_workload(&other, "conv %s %s", filter, calls[i / LENGTH(filters)]);
         const ops_tensor *w = tensor_named(&typical.before, "w");
         for (int64_t at = 0; at < ops_tensor_elements(w); at++)
             set_element(tensor_named(&other.before, "w"), at, get_element(w, at));

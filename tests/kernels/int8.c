@@ -221,6 +221,7 @@ TEST(windows_that_are_read_in_place_are_exact) {
             for (int signs = 0; signs < 2; signs++)
                 check_case("conv %s %s dtype=%s x_zero_point=%d packed=%d output=s32", channels[j],
                            windows[i], signs ? "s8" : "u8", (i + j) % 2, random_between(0, 1));
+    check_case("conv c=68 k=68 groups=68 in=4x5 kernel=3 pad=1 x_zero_point=1 layout=nchw" SUMS);
     check_case("conv c=4100 k=3 in=2 kernel=1 pad=1 x_zero_point=1" SUMS);
     for (int k = 12; k <= 52; k += 4)
         check_case("conv c=8 k=%d in=13 kernel=1 dtype=u8 output=u8" REQUANTIZED, k);
