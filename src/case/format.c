@@ -40,11 +40,11 @@ static void put_overrides(char *line, const ops_case *self, int operand, ops_ten
     put_key(line, name, &tensor_keys[TENSOR_IN_PLACE], &spec);
 }
 
-/* One channel has both layouts, and its stride tells which was meant. A line that has to spell out
- * the strides prints that one as 0, so there it must not choose the layout. */
+/* One channel, or none, has both layouts, and its stride tells which was meant. A line that has to
+ * spell out the strides prints that one as 0, so there it must not choose the layout. */
 static ops_tensor as_printed(ops_tensor t) {
     ops_tensor dense = ops_tensor_dense(t.dtype, NULL, t.rank, t.shape);
-    if (t.rank > 2 && t.shape[1] == 1 && !same_layout(&t, &dense))
+    if (t.rank > 2 && t.shape[1] <= 1 && !same_layout(&t, &dense))
         t.strides[1] = 0;
     return t;
 }

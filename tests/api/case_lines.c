@@ -45,6 +45,12 @@ TEST(defaults_order_and_spelling_do_not_show_in_the_canonical_line) {
     assert_reads_as("Conv C=4 K=6 IN=8X8 Kernel=3 ACT=ReLU", CONV " act=relu");
 }
 
+TEST(a_stride_that_is_printed_as_zero_does_not_choose_the_layout) {
+#define IMAGES(c) "resize mode=nearest n=1 c=" c " in=3x3 out=3x3"
+    assert_reads_as(IMAGES("0") " y.strides=0x1x1x4", IMAGES("0") " layout=nchw y.strides=0x0x1x4");
+    assert_reads_as(IMAGES("1") " y.strides=0x1x1x4", IMAGES("1") " layout=nchw y.strides=0x0x1x4");
+}
+
 TEST(a_name_keeps_its_text_and_a_count_its_value) {
     ops_case *parsed = parse_case("%s", GEMM " NAME=\"A \\\"b\\\" # = \\\\\" count=12");
     assert_string_equal(ops_case_name(parsed), "A \"b\" # = \\");
