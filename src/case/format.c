@@ -40,13 +40,37 @@ static void put_overrides(char *line, const ops_case *self, int operand, ops_ten
     put_key(line, name, &tensor_keys[TENSOR_IN_PLACE], &spec);
 }
 
-/* One channel, or none, has both layouts, and its stride tells which was meant. A line that has to
- * spell out the strides prints that one as 0, so there it must not choose the layout. */
-static ops_tensor as_printed(ops_tensor t) {
-    ops_tensor dense = ops_tensor_dense(t.dtype, NULL, t.rank, t.shape);
-    if (t.rank > 2 && t.shape[1] <= 1 && !same_layout(&t, &dense))
-        t.strides[1] = 0;
+/* The tensor that parsing gives back. Only the strides of axes of size 0 or 1 can differ. */
+static ops_tensor as_parsed(ops_tensor t, ops_tensor built) {
+    if (!built.dtype || !same_shape(&t, &built))
+        built = ops_tensor_dense(t.dtype, NULL, t.rank, t.shape);
+    const bool is_spelled_out = !same_layout(&t, &built);
+    for (int axis = 0; axis < t.rank; axis++)
+        t.strides[axis] = is_spelled_out ? stride_of(&t, axis) : built.strides[axis];
     return t;
+}
+
+/* Such strides can choose a key, as that of a single channel chooses the layout. So that a line
+ * comes back unchanged, the keys are chosen again from the tensors that they would give. */
+static void choose_keys(const ops_case *self, any_spec *spec, ops_tensor *shown) {
+    enum { PASSES = 3 };
+    const op_def *op = self->call.op;
+    memcpy(shown, self->tensors, (size_t)op->operand_count * sizeof *shown);
+    for (int pass = 1;; pass++) {
+        memset(spec, 0, sizeof *spec);
+        memcpy(spec, &self->call.args, op->args_bytes);
+        for (int i = 0; i < op->operand_count; i++)
+            if (shown[i].dtype)
+                *operand_slot(op, spec, i) = &shown[i];
+        op->syntax->describe(spec);
+        if (pass == PASSES)
+            return;
+        ops_tensor built[OPS_MAX_OPERANDS] = {0};
+        op->syntax->build(spec, self->tensors[0].dtype, built);
+        for (int i = 0; i < op->operand_count; i++)
+            if (shown[i].dtype)
+                shown[i] = as_parsed(shown[i], built[i]);
+    }
 }
 
 void ops_case_format(const ops_case *self, char line[OPS_LINE_SIZE]) {
@@ -57,13 +81,8 @@ void ops_case_format(const ops_case *self, char line[OPS_LINE_SIZE]) {
         put_pair(line, "", "dir", op->direction);
 
     any_spec spec;
-    memset(&spec, 0, sizeof spec);
-    memcpy(&spec, &self->call.args, op->args_bytes);
     ops_tensor shown[OPS_MAX_OPERANDS];
-    for (int i = 0; i < op->operand_count; i++)
-        if (self->tensors[i].dtype)
-            shown[i] = as_printed(self->tensors[i]), *operand_slot(op, &spec, i) = &shown[i];
-    syntax->describe(&spec);
+    choose_keys(self, &spec, shown);
     for (int i = 0; i < syntax->key_count; i++)
         put_key(line, "", &syntax->keys[i], &spec);
 

@@ -45,7 +45,8 @@ TEST(defaults_order_and_spelling_do_not_show_in_the_canonical_line) {
     assert_reads_as("Conv C=4 K=6 IN=8X8 Kernel=3 ACT=ReLU", CONV " act=relu");
 }
 
-TEST(a_stride_that_is_printed_as_zero_does_not_choose_the_layout) {
+TEST(a_stride_that_the_line_loses_chooses_no_key) {
+    assert_reads_as("gemm m=1 n=18 k=1 a.strides=1x5", "gemm m=1 n=18 k=1");
 #define IMAGES(c) "resize mode=nearest n=1 c=" c " in=3x3 out=3x3"
     assert_reads_as(IMAGES("0") " y.strides=0x1x1x4", IMAGES("0") " layout=nchw y.strides=0x0x1x4");
     assert_reads_as(IMAGES("1") " y.strides=0x1x1x4", IMAGES("1") " layout=nchw y.strides=0x0x1x4");
