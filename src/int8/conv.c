@@ -168,15 +168,11 @@ static void propose(const request *r, offers *to) {
     int8_propose(r, to, &shape, p->transposed ? NULL : &byte_panels);
 }
 
-static packing depthwise_packing(const conv_problem *p) {
-    return (packing){1, QUAD * conv_taps(p), p->groups};
-}
-
 static size_t depthwise_bytes(const machine *m, const void *problem, const ops_tensor *w,
                               int variant) {
     (void)w;
-    packing all = depthwise_packing(problem);
-    return packed_int8_bytes(m, &all, variant);
+    const conv_problem *p = problem;
+    return (size_t)stored_bytes(m, QUAD * conv_taps(p), p->groups, variant);
 }
 
 static ops_status pack_depthwise(const launch *l, const ops_tensor *w, int variant, void *packed) {

@@ -2,8 +2,7 @@
 #ifndef OPS_INT8_LOCATING_H
 #define OPS_INT8_LOCATING_H
 
-#include "int8/dot.h"
-#include "simd/integer.h"
+#include "int8/staging.h"
 
 /* A number for each row of a layer, and two to spare: the size of a run. */
 typedef uint64_t of_rows __attribute__((vector_size(sizeof(strip_run))));
@@ -15,7 +14,7 @@ typedef uint64_t of_rows __attribute__((vector_size(sizeof(strip_run))));
 /* Whether a tap is padding for all of a layer's rows. */
 SIMD_INLINE bool is_outside(const input_axis *a, range rows, int64_t tap) {
     for (int64_t i = rows.first; i < rows.first + rows.count; i++)
-        if ((uint64_t)(a->origin[i] + tap * a->dilation) < (uint64_t)a->in)
+        if (is_inside(a, i, tap))
             return false;
     return true;
 }

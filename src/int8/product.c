@@ -132,7 +132,7 @@ static packed_matrix find_weights(int8_product *p, weight_source source) {
 typedef struct strip {
     void *staged;
     int64_t first_row;
-    int64_t taps, term_bytes; /* `taps` is 0 unless x is read in place */
+    int64_t taps; /* 0 unless x is read in place */
     strip_sums sums;
     uint32_t row_sums[MOST_LAYERS * STRIP_ROWS];
 } strip;
@@ -179,11 +179,12 @@ static void sum_located(const int8_product *p, packed_matrix w, strip *s) {
 static void multiply_staged(const dot_kernels *k, const strip *s, int8_panels w, range depth) {
     strip_run runs[MOST_LAYERS];
     const char *layer = s->staged;
+    const int64_t apart = layer_bytes(depth.count * term_bytes(k));
     for (int64_t i = 0; i * STRIP_ROWS < s->sums.rows; i++) {
         for (int64_t row = 0; row < STRIP_ROWS; row++)
             runs[i].x[row] = layer + row * STRIP_ROW_BYTES;
         runs[i].first = 0, runs[i].count = depth.count;
-        layer += layer_bytes(depth.count * s->term_bytes);
+        layer += apart;
     }
     k->multiply(runs, 1, w, &s->sums, depth.first > 0);
 }
@@ -239,7 +240,7 @@ void int8_product_run(int8_product *p, const epilogue *e) {
     describe_types(p, e);
     const weight_source source = (weight_source)p->launch->config->knob[INT8_WEIGHT_SOURCE];
     packed_matrix w = find_weights(p, source);
-    s.taps = taps_in_place(p, source, w), s.term_bytes = term_bytes(p->kernels);
+    s.taps = taps_in_place(p, source, w);
     p->out.column_sums = w.totals;
 
     ending n = {p->out};
