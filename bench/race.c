@@ -1,6 +1,5 @@
 #include "bench/race.h"
 
-#include "bench/timer.h"
 #include "bench/tuning.h"
 
 #include <math.h>
@@ -18,6 +17,8 @@ enum { SAMPLES = 400, FEWEST_SAMPLES = 2 };
 
 /* No CPU or GPU does more operations in the time that it moves one byte of main memory. */
 #define ALWAYS_COMPUTE_BOUND 1000
+/* A case of so many bytes has little in the caches that a copy between its rounds could evict. */
+#define UNCACHED_BYTES 0x1p26
 
 typedef struct contender {
     workload *work;
@@ -27,6 +28,11 @@ typedef struct contender {
     timer timer;
     double seconds[MAX_ROUNDS];
 } contender;
+
+/* The machine's limits in each round; 0 where one does not apply. */
+typedef struct limits {
+    double flops[MAX_ROUNDS], bandwidth[MAX_ROUNDS];
+} limits;
 
 bool arena_open(arena *a, const options *o) {
     ops_context_options host = ops_context_defaults();
@@ -48,6 +54,7 @@ bool arena_open(arena *a, const options *o) {
 
 void arena_close(arena *a) {
     tuning_close(a);
+    copier_close(&a->copier);
     for (int i = 0; i < a->peer_count; i++)
         plugin_close(&a->peers[i]);
     ops_context_destroy(a->host);
@@ -168,12 +175,27 @@ static void shuffle(int *order, int count, uint64_t seed) {
     }
 }
 
-/* The peak is measured in every round, as one more contender would be. */
-static int run_rounds(arena *a, gbench_state *state, contender *all, case_result *result,
-                      double *peaks) {
-    const ops_case *call = all->work->live.call;
+/* The limits are measured in every round, as one more contender would be. */
+static bool measure_limits(arena *a, const ops_case *call, int round, limits *to) {
+    const double flops = ops_case_flops(call), bytes = ops_case_bytes(call);
     ops_dtype dtype = ops_case_operand(call, 0)->tensor->dtype;
     ops_math math = ((const ops_args *)ops_case_args(call))->math;
+    if (flops == 0 || ops_measure_peak(a->context, dtype, math, &to->flops[round]))
+        to->flops[round] = 0;
+    to->bandwidth[round] = 0;
+    if (flops > ALWAYS_COMPUTE_BOUND * bytes)
+        return true;
+    if ((bytes >= UNCACHED_BYTES || a->copier.bandwidth == 0) &&
+        !copier_measure(&a->copier, a->context))
+        return false;
+    to->bandwidth[round] = a->copier.bandwidth;
+    return true;
+}
+
+/* Gives the number of rounds, or 0 after a failure. */
+static int run_rounds(arena *a, gbench_state *state, contender *all, case_result *result,
+                      limits *machine) {
+    bool fine = true;
     int round = 0;
     for (; gbench_next(state); round++) {
         int order[MAX_CONTENDERS] = {0};
@@ -184,11 +206,10 @@ static int run_rounds(arena *a, gbench_state *state, contender *all, case_result
                 !timer_turn(&all[i].timer, &all[i].seconds[round]))
                 conclude(&all[i], &result->contenders[i], OUTCOME_WRONG);
         }
-        if (result->flops == 0 || ops_measure_peak(a->context, dtype, math, &peaks[round]))
-            peaks[round] = 0;
+        fine = fine && measure_limits(a, all->work->live.call, round, machine);
         gbench_set_time(state, all[0].seconds[round]);
     }
-    return round;
+    return fine ? round : 0;
 }
 
 static void compare_times(const contender *all, int rounds, case_result *result) {
@@ -206,22 +227,21 @@ static void compare_times(const contender *all, int rounds, case_result *result)
     }
 }
 
-static bool compare_with_limits(arena *a, const contender *ops, const double *peaks, int rounds,
-                                case_result *result) {
+static double median_share(double work, const double *seconds, const double *limit, int rounds) {
     double shares[MAX_ROUNDS];
     for (int round = 0; round < rounds; round++)
-        shares[round] = peaks[round] > 0 ? result->flops / ops->seconds[round] / peaks[round] : 0;
-    result->peak_flops = median(peaks, rounds);
-    result->share_of_limit = median(shares, rounds);
-    if (result->flops > ALWAYS_COMPUTE_BOUND * result->bytes)
-        return true;
-    if (a->copy_bandwidth == 0 && !measure_copy_bandwidth(a->context, &a->copy_bandwidth))
-        return false;
-    result->copy_bandwidth = a->copy_bandwidth;
-    double share = result->bytes / result->contenders[0].seconds / a->copy_bandwidth;
-    result->memory_bound = share > result->share_of_limit;
-    result->share_of_limit = fmax(share, result->share_of_limit);
-    return true;
+        shares[round] = limit[round] > 0 ? work / seconds[round] / limit[round] : 0;
+    return median(shares, rounds);
+}
+
+static void compare_with_limits(const contender *ops, const limits *machine, int rounds,
+                                case_result *result) {
+    double of_peak = median_share(result->flops, ops->seconds, machine->flops, rounds),
+           of_copy = median_share(result->bytes, ops->seconds, machine->bandwidth, rounds);
+    result->peak_flops = median(machine->flops, rounds);
+    result->copy_bandwidth = median(machine->bandwidth, rounds);
+    result->memory_bound = of_copy > of_peak;
+    result->share_of_limit = fmax(of_peak, of_copy);
 }
 
 static bool race_workload(arena *a, gbench_state *state, workload *w, case_result *result) {
@@ -240,10 +260,13 @@ static bool race_workload(arena *a, gbench_state *state, workload *w, case_resul
 
     bool fine = true;
     if (result->contenders[0].outcome == OUTCOME_TIMED) {
-        double peaks[MAX_ROUNDS];
-        int rounds = run_rounds(a, state, all, result, peaks);
-        compare_times(all, rounds, result);
-        fine = compare_with_limits(a, &all[0], peaks, rounds, result);
+        limits machine;
+        int rounds = run_rounds(a, state, all, result, &machine);
+        fine = rounds > 0;
+        if (fine) {
+            compare_times(all, rounds, result);
+            compare_with_limits(&all[0], &machine, rounds, result);
+        }
     }
     for (contender *c = all; c < all + result->contender_count; c++) {
         timer_release(&c->timer);

@@ -4,6 +4,7 @@
 
 #include "bench/gbench.h"
 #include "bench/result.h"
+#include "bench/timer.h"
 #include "harness/plugin.h"
 
 /* What all races of a run share. */
@@ -14,7 +15,7 @@ typedef struct arena {
     ops_context *untuned;             /* with --tune: the last companion, which is no plugin */
     plugin peers[MAX_CONTENDERS - 1]; /* then their companions */
     int peer_count;                   /* with the companions */
-    double copy_bandwidth;            /* measured when first needed */
+    copier copier;
 } arena;
 
 bool arena_open(arena *a, const options *o);

@@ -15,7 +15,7 @@
 /* A constant without CUDA, so that no call of bench/cuda/ is left to link. */
 #define ON_GPU(context) (OPS_BENCH_CUDA && ops_context_device(context) == OPS_DEVICE_CUDA)
 
-enum { BEYOND_CACHES = 256 << 20, COPY_TRIES = 3 };
+enum { BEYOND_CACHES = 256 << 20 };
 
 static double now(void) {
     struct timespec time;
@@ -76,27 +76,32 @@ void timer_release(timer *t) {
         replay_release(t);
 }
 
-typedef struct copy_job {
-    block from, to;
-} copy_job;
-
 static bool copy_once(void *state) {
-    const copy_job *job = state;
-    ops_context *context = job->to.context;
-    return succeeded(context, ops_memcpy(context, job->to.start, job->from.start, job->to.bytes));
+    const copier *c = state;
+    ops_context *context = c->to.context;
+    return succeeded(context, ops_memcpy(context, c->to.start, c->from.start, c->to.bytes));
 }
 
-bool measure_copy_bandwidth(ops_context *context, double *bandwidth) {
-    copy_job job = {0};
-    timer t = {.context = context, .call = copy_once, .state = &job};
-    bool fine = block_create(&job.from, context, PLACE_ON_DEVICE, BEYOND_CACHES, 0) &&
-                block_create(&job.to, context, PLACE_ON_DEVICE, BEYOND_CACHES, 0) &&
-                block_poison(&job.from) && timer_calibrate(&t);
-    *bandwidth = 0;
+static bool copier_open(copier *c, ops_context *context) {
+    c->timer = (timer){.context = context, .call = copy_once, .state = c};
+    return block_create(&c->from, context, PLACE_ON_DEVICE, BEYOND_CACHES, 0) &&
+           block_create(&c->to, context, PLACE_ON_DEVICE, BEYOND_CACHES, 0) &&
+           block_poison(&c->from) && copy_once(c) && timer_calibrate(&c->timer);
+}
+
+bool copier_measure(copier *c, ops_context *context) {
     double seconds;
-    for (int i = 0; fine && i < COPY_TRIES && (fine = timer_turn(&t, &seconds)); i++)
-        *bandwidth = fmax(*bandwidth, 2.0 * BEYOND_CACHES / seconds);
-    block_destroy(&job.from);
-    block_destroy(&job.to);
-    return fine;
+    if ((c->bandwidth == 0 && !copier_open(c, context)) ||
+        !time_calls(&c->timer, c->timer.calls ? c->timer.calls : 1, &seconds)) {
+        copier_close(c);
+        return false;
+    }
+    c->bandwidth = 2.0 * BEYOND_CACHES / seconds;
+    return true;
+}
+
+void copier_close(copier *c) {
+    block_destroy(&c->from);
+    block_destroy(&c->to);
+    *c = (copier){0};
 }

@@ -26,7 +26,14 @@ bool timer_turn(timer *t, double *seconds);
 /* Undoes timer_calibrate(), also a failed one. */
 void timer_release(timer *t);
 
-/* Bytes per second, read plus written, of a copy that is much larger than the caches. */
-bool measure_copy_bandwidth(ops_context *context, double *bandwidth);
+/* A copy that is much larger than the caches. It starts as zeros, and allocates on first use. */
+typedef struct copier {
+    block from, to;
+    timer timer;
+    double bandwidth; /* bytes per second, read plus written, as last measured */
+} copier;
+
+bool copier_measure(copier *c, ops_context *context);
+void copier_close(copier *c);
 
 #endif
