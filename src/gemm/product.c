@@ -123,7 +123,7 @@ static bool a_is_large(const product *p, bool last) {
 /* Whether a B of one stretch fits L2, and each worker comes back to it. */
 static bool b_stays_in_l2(const product *p) {
     return p->knob[KNOB_ROW_PARTS] > p->machine->threads &&
-           p->depth * p->cols * p->knob[KNOB_COL_PARTS] * 4 <= p->machine->l2_bytes / 6;
+           p->depth * p->cols * p->knob[KNOB_COL_PARTS] * 4 <= lasting_b_bytes(p->machine);
 }
 
 static void prepare_b(const product *p, bool last, float *packed, stretch *s) {

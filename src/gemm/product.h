@@ -82,6 +82,11 @@ void product_finish(product *p);
 /* The rows and the columns of task `index` of row_parts * col_parts. */
 void product_part(const launch *l, int64_t m, int64_t n, int64_t index, range *rows, range *cols);
 
+/* The largest B that stays in L2 while a large A and y pass through it. */
+static inline int64_t lasting_b_bytes(const machine *m) {
+    return m->l2_bytes / 6;
+}
+
 /* What a solver adds to each task. */
 typedef struct product_extra {
     double cycles;

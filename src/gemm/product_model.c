@@ -60,9 +60,9 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     double elements = (double)s->k * (double)cols;
     double stretch_bytes = (double)min64(knob[KNOB_DEPTH], s->k) * (double)cols * 4;
     double b_bytes = (double)s->k * (double)s->n * 4;
-    /* Between tasks, a large A and y push out all but a small B. */
     double passing = (double)s->m * ((double)s->k / s->a_reuse + (double)s->n) * 4 / m->threads;
-    bool far = b_bytes > (double)m->l2_bytes / (passing > (double)m->l2_bytes / 2 ? 6 : 2);
+    bool far = b_bytes >
+               (double)(passing > (double)m->l2_bytes / 2 ? lasting_b_bytes(m) : m->l2_bytes / 2);
     /* The stretch in use and the one that is prefetched should both fit, beside A and the sums. */
     double room = (double)m->l2_bytes / (knob[KNOB_B_SOURCE] == B_PACKED ? 3.5 : 2);
     double passes = (double)ceil_div(rows, TILE_ROWS(m->registers, knob[KNOB_VECTORS]));
