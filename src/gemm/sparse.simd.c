@@ -25,15 +25,7 @@ enum {
 
 /* A bit for each lane that is not zero; NaN is not. */
 SIMD_INLINE uint64_t nonzero_lanes(vf x) {
-    vbits nonzero = x != vf_zero();
-#ifdef OPS_SIMD_AVX2_H
-    return (uint32_t)_mm256_movemask_ps((vf)nonzero);
-#else
-    uint64_t bits = 0;
-    for (int lane = 0; lane < LANES; lane++)
-        bits |= (uint64_t)(nonzero[lane] & 1) << lane;
-    return bits;
-#endif
+    return true_lanes(x != vf_zero());
 }
 
 SIMD_INLINE uint64_t nonzero_steps(const float *a, int64_t depth) {

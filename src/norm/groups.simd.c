@@ -196,7 +196,7 @@ SIMD_INLINE void measure_rows(bool centred, const norm_run *r, const cursor *fir
     const vbits sound = IS_SOUND(all.squares, excess);
     vf_store(mean, vf_add(vf_load(mean), gap));
     vf_store(variance, vf_mul(vf_sub(all.squares, excess), share));
-    if (!saves && vf_sum((vf)~sound) == 0)
+    if (!saves && !true_lanes(~sound))
         return;
     for (int64_t i = 0; i < s->rows; i++) {
         if (sound[i] && !saves)

@@ -3,6 +3,7 @@
 #include "core/streaming.h"
 #include "core/view.h"
 #include "pool/gather.h"
+#include "pool/halving.h"
 
 /* The parts that each axis and the channels are cut into, the kind of stores, and the kernel. */
 enum { KNOB_CHANNELS = AXES, KNOB_STREAM, KNOB_METHOD };
@@ -389,4 +390,4 @@ static const solver rows = {"pool_backward.rows", refuse_rows, propose_rows, run
 static const solver channels = {"pool_backward.channels", refuse_channels, propose_channels, run};
 
 const solver_list pool_backward_cpu_solvers = {
-    check_one_float_type, (const solver *const[]){&planes, &rows, &channels, NULL}};
+    check_one_float_type, (const solver *const[]){&dpool_halving, &planes, &rows, &channels, NULL}};

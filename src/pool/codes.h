@@ -73,17 +73,6 @@ SIMD_INLINE vcodes load_codes(const void *from) {
     return (vcodes)vf_load(from);
 }
 
-/* Whether a comparison held in any lane. */
-SIMD_INLINE bool any_lane(vbits truths) {
-#if defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
-    return _mm512_movepi32_mask((vi)truths);
-#elif defined(OPS_SIMD_AVX2_H)
-    return _mm256_movemask_ps((vf)truths);
-#else
-    return isnan(vf_sum((vf)truths));
-#endif
-}
-
 /* The best of a window so far. */
 typedef struct leader {
     vf value;

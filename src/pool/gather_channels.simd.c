@@ -36,7 +36,7 @@ SIMD_INLINE bool try_winners(bool may_be_nan, const window *w, block b, float *c
         }
     EACH_VECTOR(c, b)
     vf_store(codes + b.at.i + c * LANES, (vf)best[c].code);
-    return may_be_nan || !any_lane(vf_add(zeros[0], zeros[1]) != vf_zero());
+    return may_be_nan || !true_lanes(vf_add(zeros[0], zeros[1]) != vf_zero());
 }
 
 SIMD_INLINE void find_winners(const window *w, block b, float *codes) {

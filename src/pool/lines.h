@@ -32,7 +32,7 @@ SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int6
         prefetch_as(dtype, float_at(dtype, from, i), AHEAD_BYTES, LANES);
     }
     vf_store(to + count - LANES, last);
-    return any_lane(nans);
+    return true_lanes(nans);
 }
 
 /* Tap `tap` of a vector of windows. Loads that straddle cache lines take twice as long, so with

@@ -61,6 +61,32 @@ static inline vf vf_by_lane(float (*function)(float), vf x) {
 /* The bits of a vf, for the compiler's own vector operators. */
 typedef int32_t vbits __attribute__((vector_size(sizeof(vf))));
 
+/* Lanes of a and b, numbered as if b followed a. Constant numbers make it one or two shuffles. */
+SIMD_INLINE vf vf_pick(vf a, vf b, vbits numbers) {
+#ifdef __clang__
+    vf picked = a;
+    UNROLLED_FOR (i, LANES)
+        picked[i] = numbers[i] < LANES ? a[numbers[i] % LANES] : b[numbers[i] % LANES];
+    return picked;
+#else
+    return __builtin_shuffle(a, b, numbers);
+#endif
+}
+
+/* A bit for each lane in which a comparison held. */
+SIMD_INLINE uint32_t true_lanes(vbits truths) {
+#if defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
+    return _mm512_movepi32_mask((vi)truths);
+#elif defined(OPS_SIMD_AVX2_H)
+    return (uint32_t)_mm256_movemask_ps((vf)truths);
+#else
+    uint32_t bits = 0;
+    UNROLLED_FOR (i, LANES)
+        bits |= (uint32_t)truths[i] & 1U << i;
+    return bits;
+#endif
+}
+
 /* NaN if either argument is. */
 SIMD_INLINE vf vf_max_or_nan(vf a, vf b) {
     return (vf)((vbits)vf_max(a, b) | (a != a)); /* NOLINT(misc-redundant-expression) */
