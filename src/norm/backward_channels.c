@@ -23,22 +23,26 @@ enum {
     PART_ELEMENTS = 32768, /* make a part's sums cheap to add up... */
     PART_PIXELS = 64,      /* ...however many channels there are */
     MOST_PARTS = 256,
-    WAVE_BYTES = 4 << 20, /* of x and dy: a modest share of a last-level cache */
-    KEPT_BYTES = 6 << 20, /* of dz, likewise */
+    WAVE_BYTES = 4 << 20,  /* of x and dy: a modest share of a last-level cache */
+    KEPT_BYTES = 6 << 20,  /* of dz, likewise */
+    OVERLAPPED_UNITS = 32, /* of a task, whose first and last have no partner */
     VECTOR_CYCLES = 5,
     ROW_CYCLES = 30,
     GATHER_CYCLES = 8,
     CHANNEL_CYCLES = 10
 };
 
-/* A unit's arrays in the workspace. Two for each part follow. */
-enum { MEAN, INV_STD, SCALE, GAIN, SHIFT, OFFSET, SLOPE, PLAIN, WEIGHTED, ARRAYS };
+/* The workspace begins with two arrays for each unit, its totals. A unit that is under way also has
+ * a "bench": these arrays, and two for each part. Later units reuse it, so it stays in cache. A
+ * wave's benches follow the totals, and a task's two are in its slot. After either comes dz. */
+enum { MEAN, INV_STD, SCALE, GAIN, SHIFT, OFFSET, SLOPE, ARRAYS };
+enum { TASK_BENCHES = 2 };
 
 typedef struct layout {
     bool across;
     int64_t sets, images;        /* images: of one set */
     int64_t tiles, width, pitch; /* width: the channels of a tile; pitch: the floats of an array */
-    int64_t stacks, slices;      /* a part is a slice of each image of a stack */
+    int64_t stacks, slices, parts; /* a part is a slice of each image of a stack */
 } layout;
 
 static layout layout_of(const dnorm_problem *p) {
@@ -51,12 +55,16 @@ static layout layout_of(const dnorm_problem *p) {
     s.tiles = ceil_div(channels, s.width), s.pitch = round_up(s.width, MAX_LANES);
     int64_t parts =
         clamp64(s.images * pixels / max64(PART_ELEMENTS / s.width, PART_PIXELS), 1, MOST_PARTS);
-    s.stacks = min64(parts, s.images), s.slices = parts / s.stacks;
+    s.stacks = min64(parts, s.images), s.slices = parts / s.stacks, s.parts = s.stacks * s.slices;
     return s;
 }
 
-static int64_t unit_floats(const layout *s) {
-    return (ARRAYS + 2 * s->stacks * s->slices) * s->pitch;
+static int64_t total_floats(const layout *s) {
+    return 2 * s->sets * s->tiles * s->pitch;
+}
+
+static int64_t bench_floats(const layout *s) {
+    return (ARRAYS + 2 * s->parts) * s->pitch;
 }
 
 /* The rows of a unit's dz are pixels, or else channels of each image. */
@@ -80,25 +88,35 @@ typedef struct unit {
     const layout *layout;
     int64_t set;
     range channels;
-    float *arrays;
+    float *bench;
+    column_sums totals;
     float *kept; /* or null */
-    int64_t next_x;
 } unit;
 
-static unit unit_of(const channels_run *r, int64_t number) {
-    const layout *s = &r->layout;
+static column_sums totals_of(const channels_run *r, int64_t number) {
+    float *plain = (float *)r->launch->shared + 2 * number * r->layout.pitch;
+    return (column_sums){plain, plain + r->layout.pitch};
+}
+
+static range channels_of(const channels_run *r, int64_t number) {
     const dnorm_problem *p = r->launch->problem;
-    int64_t first = number % s->tiles * s->width;
+    const int64_t first = number % r->layout.tiles * r->layout.width;
+    return (range){first, min64(r->layout.width, p->view[CHANNELS].size - first)};
+}
+
+static unit unit_of(const channels_run *r, int64_t number, float *bench, float *kept) {
     return (unit){r->launch,
-                  p,
-                  s,
-                  number / s->tiles,
-                  {first, min64(s->width, p->view[CHANNELS].size - first)},
-                  (float *)r->launch->shared + number * unit_floats(s)};
+                  r->launch->problem,
+                  &r->layout,
+                  number / r->layout.tiles,
+                  channels_of(r, number),
+                  bench,
+                  totals_of(r, number),
+                  r->launch->config->knob[KNOB_KEEPS] ? kept : NULL};
 }
 
 static float *array_of(const unit *u, int64_t array) {
-    return u->arrays + array * u->layout->pitch;
+    return u->bench + array * u->layout->pitch;
 }
 
 static void load_array(const unit *u, int array, int tensor) {
@@ -121,7 +139,7 @@ static void load_array(const unit *u, int array, int tensor) {
 static void prepare(const unit *u) {
     const dnorm_problem *p = u->problem;
     float *inv_std = array_of(u, INV_STD), *scale = array_of(u, SCALE), *gain = array_of(u, GAIN);
-    memset(u->arrays, 0, ARRAYS * (size_t)u->layout->pitch * sizeof(float));
+    memset(u->bench, 0, ARRAYS * (size_t)u->layout->pitch * sizeof(float));
     for (int64_t c = 0; c < u->channels.count; c++)
         scale[c] = 1;
     load_array(u, MEAN, DNORM_MEAN);
@@ -134,45 +152,46 @@ static void prepare(const unit *u) {
         gain[c] = inv_std[c] * scale[c];
 }
 
-static void pass_over_part(const unit *u, int64_t part, bool measures) {
+static channel_sheet sheet_of(const unit *u, int64_t image, range pixels) {
     const layout *s = u->layout;
-    const dnorm_channel_kernels *kernels = SIMD_PICK(dnorm_channel_kernels, u->launch->machine);
-    channel_terms terms = {array_of(u, MEAN),
-                           array_of(u, GAIN),
-                           array_of(u, SHIFT),
-                           array_of(u, OFFSET),
-                           array_of(u, SLOPE),
-                           s->across,
-                           .kept_row = kept_row(u->problem, s),
-                           .next_x = u->next_x};
+    const int64_t place[] = {u->set + image, u->channels.first, pixels.first};
+    channel_sheet of = {
+        sheet_at(u->launch, place, s->across ? PIXELS : CHANNELS, s->across ? CHANNELS : PIXELS),
+        {array_of(u, MEAN), array_of(u, GAIN), array_of(u, SHIFT), array_of(u, OFFSET),
+         array_of(u, SLOPE), s->across, .kept_row = kept_row(u->problem, s)}};
+    of.sheet.length = s->across ? u->channels.count : pixels.count;
+    of.sheet.rows = s->across ? pixels.count : u->channels.count;
+    if (u->kept)
+        of.terms.kept = u->kept + image * (kept_floats(u->problem, s) / s->images) +
+                        pixels.first * (s->across ? of.terms.kept_row : 1);
+    return of;
+}
+
+/* Either unit may be null. */
+static void pass_over_part(const unit *applied, const unit *measured, int64_t part) {
+    const unit *u = measured ? measured : applied;
+    const layout *s = u->layout;
     const column_sums sums = {array_of(u, ARRAYS + 2 * part), array_of(u, ARRAYS + 2 * part + 1)};
     range images = split_evenly(s->images, 1, s->stacks, part / s->slices);
     range pixels = split_evenly(u->problem->view[PIXELS].size, s->across ? 1 : 2 * MAX_LANES,
                                 s->slices, part % s->slices);
-    if (measures)
+    if (measured)
         memset(sums.plain, 0, 2 * (size_t)s->pitch * sizeof(float));
     for (int64_t image = images.first; pixels.count && image < images.first + images.count;
          image++) {
-        const int64_t place[] = {u->set + image, u->channels.first, pixels.first};
-        dnorm_sheet sheet = sheet_at(u->launch, place, s->across ? PIXELS : CHANNELS,
-                                     s->across ? CHANNELS : PIXELS);
-        sheet.length = s->across ? u->channels.count : pixels.count;
-        sheet.rows = s->across ? pixels.count : u->channels.count;
-        if (u->kept)
-            terms.kept = u->kept + image * (kept_floats(u->problem, s) / s->images) +
-                         pixels.first * (s->across ? terms.kept_row : 1);
-        if (measures)
-            kernels->measure(&sheet, &terms, sums);
-        else
-            kernels->apply(&sheet, &terms);
+        channel_sheet new = sheet_of(u, image, pixels);
+        channel_sheet old = applied && measured ? sheet_of(applied, image, pixels) : new;
+        new.sheet.rows *= measured != NULL, old.sheet.rows *= applied != NULL;
+        SIMD_PICK(dnorm_channel_kernels, u->launch->machine)->relay(&old, &new, sums);
     }
 }
 
 static void conclude(const unit *u) {
     const dnorm_problem *p = u->problem;
-    const int64_t count = u->channels.count, parts = u->layout->stacks * u->layout->slices;
+    const int64_t count = u->channels.count, parts = u->layout->parts;
     const float *inv_std = array_of(u, INV_STD), *scale = array_of(u, SCALE);
-    float *plain = array_of(u, PLAIN), *weighted = array_of(u, WEIGHTED);
+    float *plain = u->totals.plain, *weighted = u->totals.weighted;
+    memset(plain, 0, 2 * (size_t)u->layout->pitch * sizeof(float));
     for (int64_t part = 0, both = 2 * u->layout->pitch; part < parts; part++) {
         const float *sums = array_of(u, ARRAYS + 2 * part);
         for (int64_t i = 0; i < both; i++)
@@ -204,63 +223,66 @@ static int64_t bytes_of_unit(const dnorm_problem *p, const layout *s) {
     return 2 * s->width * s->images * p->view[PIXELS].size * dtypes[p->dtype[DNORM_X]].bytes;
 }
 
-/* Memory would rest while a unit in L2 is applied, so the next one's x is fetched, if it fits. */
-static int64_t bytes_to_next_x(const launch *l, const layout *s) {
-    const dnorm_problem *p = l->problem;
-    const int64_t step = s->tiles > 1 ? s->width * p->view[CHANNELS].stride[DNORM_X]
-                                      : p->view[IMAGES].stride[DNORM_X];
-    return 2 * bytes_of_unit(p, s) <= l->machine->l2_bytes ? step * dtypes[p->dtype[DNORM_X]].bytes
-                                                           : 0;
+/* Memory would rest while a unit is applied from L2, so the next is measured meanwhile if it fits.
+ */
+static bool overlaps_units(const dnorm_problem *p, const layout *s, const machine *m) {
+    return !s->across && measures(p) && applies(p) && 2 * bytes_of_unit(p, s) <= m->l2_bytes;
 }
 
-/* Applying goes backwards, to begin with what measuring left in cache. */
+/* Applying alone goes backwards, to begin with what measuring left in cache. */
 static void run_units(const void *state, int64_t task, void *slot) {
     const channels_run *r = state;
-    const int64_t parts = r->layout.stacks * r->layout.slices;
+    const int64_t parts = r->layout.parts, bench = bench_floats(&r->layout);
+    const bool overlaps = overlaps_units(r->launch->problem, &r->layout, r->launch->machine);
     range units = items_of_task(r->launch, r->layout.sets * r->layout.tiles, task);
-    for (int64_t number = units.first; number < units.first + units.count; number++) {
-        unit u = unit_of(r, number);
-        u.kept = r->launch->config->knob[KNOB_KEEPS] ? slot : NULL;
-        u.next_x = bytes_to_next_x(r->launch, &r->layout);
+    unit before;
+    for (int64_t i = 0; i < units.count; i++) {
+        unit u = unit_of(r, units.first + i, (float *)slot + i % TASK_BENCHES * bench,
+                         (float *)slot + TASK_BENCHES * bench);
         prepare(&u);
         for (int64_t part = 0; measures(u.problem) && part < parts; part++)
-            pass_over_part(&u, part, true);
+            pass_over_part(overlaps && i > 0 ? &before : NULL, &u, part);
         if (measures(u.problem))
             conclude(&u);
-        for (int64_t part = parts - 1; applies(u.problem) && part >= 0; part--)
-            pass_over_part(&u, part, false);
+        if (overlaps && i + 1 < units.count)
+            before = u;
+        else if (applies(u.problem))
+            for (int64_t part = parts - 1; part >= 0; part--)
+                pass_over_part(&u, NULL, part);
     }
 }
 
-static void pass_in_wave(const channels_run *r, int64_t task, bool is_first) {
-    const int64_t parts = r->layout.stacks * r->layout.slices;
-    unit u = unit_of(r, r->first_unit + task / parts);
-    if (r->launch->config->knob[KNOB_KEEPS])
-        u.kept = (float *)r->launch->shared +
-                 r->layout.sets * r->layout.tiles * unit_floats(&r->layout) +
-                 task / parts * kept_floats(u.problem, &r->layout);
-    pass_over_part(&u, task % parts, is_first);
+static unit unit_of_wave(const channels_run *r, int64_t place) {
+    const layout *s = &r->layout;
+    float *benches = (float *)r->launch->shared + total_floats(s);
+    float *kept = benches + r->launch->config->knob[KNOB_WAVE] * bench_floats(s);
+    return unit_of(r, r->first_unit + place, benches + place * bench_floats(s),
+                   kept + (r->launch->config->knob[KNOB_KEEPS]
+                               ? place * kept_floats(r->launch->problem, s)
+                               : 0));
 }
 
 static void measure_part(const void *state, int64_t task, void *slot) {
     (void)slot;
-    pass_in_wave(state, task, true);
+    const channels_run *r = state;
+    pass_over_part(NULL, (unit[]){unit_of_wave(r, task / r->layout.parts)}, task % r->layout.parts);
 }
 
 static void apply_part(const void *state, int64_t task, void *slot) {
     (void)slot;
-    pass_in_wave(state, task, false);
+    const channels_run *r = state;
+    pass_over_part((unit[]){unit_of_wave(r, task / r->layout.parts)}, NULL, task % r->layout.parts);
 }
 
 static void run_wave(const channels_run *r, int64_t units) {
     const dnorm_problem *p = r->launch->problem;
-    const int64_t tasks = units * r->layout.stacks * r->layout.slices;
+    const int64_t tasks = units * r->layout.parts;
     for (int64_t i = 0; i < units; i++)
-        prepare((unit[]){unit_of(r, r->first_unit + i)});
+        prepare((unit[]){unit_of_wave(r, i)});
     if (measures(p))
         parallel_run(r->launch, tasks, measure_part, r);
     for (int64_t i = 0; measures(p) && i < units; i++)
-        conclude((unit[]){unit_of(r, r->first_unit + i)});
+        conclude((unit[]){unit_of_wave(r, i)});
     if (applies(p))
         parallel_run(r->launch, tasks, apply_part, r);
 }
@@ -273,12 +295,9 @@ static ops_status run(const launch *l) {
         parallel_run(l, l->config->tasks, run_units, &r);
     for (; wave && r.first_unit < units; r.first_unit += wave)
         run_wave(&r, min64(wave, units - r.first_unit));
-    for (int64_t tile = 0; has_parameter_gradients(l->problem) && tile < s->tiles; tile++) {
-        unit u = unit_of(&r, tile);
-        store_parameter_gradients(l, CHANNELS, u.channels,
-                                  (column_sums){array_of(&u, PLAIN), array_of(&u, WEIGHTED)},
-                                  s->sets, s->tiles * unit_floats(s));
-    }
+    for (int64_t tile = 0; has_parameter_gradients(l->problem) && tile < s->tiles; tile++)
+        store_parameter_gradients(l, CHANNELS, channels_of(&r, tile), totals_of(&r, tile), s->sets,
+                                  2 * s->tiles * s->pitch);
     return OPS_OK;
 }
 
@@ -307,18 +326,22 @@ static void propose(const request *r, offers *to) {
     const dnorm_problem *p = r->problem;
     const layout s = layout_of(p);
     const int along = s.across ? CHANNELS : PIXELS;
-    const int64_t units = s.sets * s.tiles, parts = s.stacks * s.slices;
+    const int64_t units = s.sets * s.tiles, parts = s.parts;
     const int64_t elements = s.width * s.images * p->view[PIXELS].size;
     double element = (is_contiguous_along(p, along) ? (double)VECTOR_CYCLES / r->machine->lanes
                                                     : GATHER_CYCLES) +
                      ROW_CYCLES / (double)p->view[along].size;
     double cycles = element * (double)elements, alone = (double)(s.width * CHANNEL_CYCLES);
-    config c = {.shared_bytes = units * unit_floats(&s) * (int64_t)sizeof(float)};
+    const int64_t bench_bytes = bench_floats(&s) * (int64_t)sizeof(float);
+    config c = {.shared_bytes = total_floats(&s) * (int64_t)sizeof(float),
+                .slot_bytes = TASK_BENCHES * bench_bytes};
     const int64_t unit_bytes = bytes_of_unit(p, &s);
     const double uncached = 1.3; /* for units that overflow the cache together, but not alone */
     /* Where the workers' L2 caches hold a unit between them, that beats the last-level cache. */
     const int64_t in_l2 = r->machine->threads * r->machine->l2_bytes;
     spread(&c, r->machine, units, cycles + alone);
+    if (overlaps_units(p, &s, r->machine))
+        c.tasks = min64(c.tasks, round_up(ceil_div(units, OVERLAPPED_UNITS), r->machine->threads));
     const bool needs_all_l2 = unit_bytes > r->machine->l2_bytes && unit_bytes <= in_l2;
     c.seconds *= unit_bytes > WAVE_BYTES || needs_all_l2 ? uncached : 1;
     offer_keeping(r, to, c, &s, 1);
@@ -327,7 +350,7 @@ static void propose(const request *r, offers *to) {
     const int64_t room = unit_bytes <= in_l2 ? min64(in_l2, WAVE_BYTES) : WAVE_BYTES;
     int64_t wave =
         clamp64(max64(room / unit_bytes, ceil_div(2 * r->machine->threads, parts)), 1, units);
-    c.knob[KNOB_WAVE] = wave;
+    c.knob[KNOB_WAVE] = wave, c.slot_bytes = 0, c.shared_bytes += wave * bench_bytes;
     schedule(&c, r->machine, wave * parts, cycles / 2 / (double)parts);
     c.seconds = 2 * c.seconds * (double)units / (double)wave + alone * (double)units / CPU_HERTZ;
     offer_keeping(r, to, c, &s, wave);

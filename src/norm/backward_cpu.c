@@ -100,6 +100,7 @@ static ops_status run_rows(const launch *l) {
         SIMD_PICK(copy_kernels, l->machine)->copy(float_view(scale, 0), given, 1, p->members);
     for (int64_t i = given.data ? p->members : 0, end = pitch_of(p); i < end; i++)
         scale[i] = 1;
+    SIMD_PICK(dnorm_row_kernels, l->machine)->arrange(p, scale);
     parallel_run(l, l->config->tasks, chain_part, l);
     if (has_parameter_gradients(p))
         parallel_run(l, ceil_div(p->members, MERGED_COLUMNS), merge_parts, l);

@@ -29,7 +29,6 @@ typedef struct channel_terms {
     /* Optional: where measuring leaves dz for applying, in rows of whole vectors. */
     float *kept;
     int64_t kept_row;
-    int64_t next_x; /* the bytes to the x that applying should fetch meanwhile, or 0 */
 } channel_terms;
 
 /* Arrays to which the sums of dz, and of dz * (x - mean) or dz * normal, are added. */
@@ -37,10 +36,15 @@ typedef struct column_sums {
     float *plain, *weighted;
 } column_sums;
 
+typedef struct channel_sheet {
+    dnorm_sheet sheet;
+    channel_terms terms;
+} channel_sheet;
+
 typedef struct dnorm_channel_kernels {
-    /* Across the channels, it updates whole vectors of the sums. */
-    void (*measure)(const dnorm_sheet *s, const channel_terms *terms, column_sums to);
-    void (*apply)(const dnorm_sheet *s, const channel_terms *terms);
+    /* Applies one sheet and measures another of the same length, a piece of each in turn. Either
+     * may have no rows. Across the channels, it updates whole vectors of the sums. */
+    void (*relay)(const channel_sheet *applied, const channel_sheet *measured, column_sums to);
 } dnorm_channel_kernels;
 SIMD_DECLARE(dnorm_channel_kernels, dnorm_channel_kernels);
 
@@ -52,7 +56,9 @@ typedef struct dnorm_terms {
 } dnorm_terms;
 
 typedef struct dnorm_row_kernels {
-    /* Each row is a group. `scale` and the sums, which may be null, are in whole vectors. */
+    /* Puts a row's scale into the order in which chain_rows() takes its elements. */
+    void (*arrange)(const dnorm_problem *p, float *scale);
+    /* Each row is a group. `scale` and the sums, which are zeros or null, are in whole vectors. */
     void (*chain_rows)(const dnorm_sheet *s, const float *scale, column_sums to);
     term_kernel terms;
 } dnorm_row_kernels;

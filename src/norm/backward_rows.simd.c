@@ -1,6 +1,7 @@
 /* Layernorm's and RMSnorm's gradients. The first pass over a row takes all four sums and the
  * second, from cache, writes dx; each fetches part of a later row meanwhile. Plain calls take two
- * rows at a time, which halves the traffic of the scale and the columns' sums.
+ * rows at a time, which halves the traffic of the scale and the columns' sums. Those are kept in
+ * the order in which contiguous pairs load fastest.
  *
  * And the terms of the solver that takes any call. */
 #include "norm/backward_sheet.h"
@@ -15,13 +16,13 @@ typedef struct row_terms {
     const float *scale;
     bool centred; /* false only if there is no mean, and no dshift */
     vf mean, inv_std;
-    vf plain, weighted; /* the sums of g and g * normal, and then their averages */
+    vf plain, weighted; /* the sums of g and g * normal, and then their terms of dx */
     int64_t ahead[DNORM_DSUM + 1];
 } row_terms;
 
-SIMD_INLINE vf normal_of(const row *r, const row_terms *t, lanes_at at) {
+SIMD_INLINE vf centred_of(const row *r, const row_terms *t, lanes_at at) {
     vf x = plus_optional(load_of(r, DNORM_X, at), r, DNORM_RESIDUAL, at);
-    return vf_mul(t->centred ? vf_sub(x, t->mean) : x, t->inv_std);
+    return t->centred ? vf_sub(x, t->mean) : x;
 }
 
 SIMD_INLINE void measure_vector(int count, const row *r, row_terms *t, column_sums to,
@@ -30,7 +31,8 @@ SIMD_INLINE void measure_vector(int count, const row *r, row_terms *t, column_su
     vf dy[TOGETHER], product[TOGETHER];
     EACH_ROW (k, count) {
         dy[k] = only_lanes(at, load_of(r + k, DNORM_DY, at));
-        product[k] = only_lanes(at, vf_mul(dy[k], normal_of(r + k, t + k, at)));
+        vf normal = vf_mul(centred_of(r + k, t + k, at), t[k].inv_std);
+        product[k] = only_lanes(at, vf_mul(dy[k], normal));
         if (t->centred)
             t[k].plain = vf_fma(dy[k], scale, t[k].plain);
         t[k].weighted = vf_fma(product[k], scale, t[k].weighted);
@@ -44,7 +46,7 @@ SIMD_INLINE void measure_vector(int count, const row *r, row_terms *t, column_su
 }
 
 SIMD_INLINE gradients gradients_of(const row *r, const row_terms *t, lanes_at at) {
-    vf shared = vf_fma(normal_of(r, t, at), t->weighted, t->plain);
+    vf shared = vf_fma(centred_of(r, t, at), t->weighted, t->plain);
     vf dx = vf_mul(vf_fma(load_of(r, DNORM_DY, at), vf_load(t->scale + at.i), shared), t->inv_std);
     dx = plus_optional(dx, r, DNORM_DSUM, at);
     prefetch_of(r, DNORM_DY, at, t->ahead[DNORM_DY]);
@@ -79,7 +81,8 @@ SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, bool centred, const 
             const int64_t end = min64(first + SUMMED_ELEMENTS, length);
             EACH_ROW (k, count)
                 t[k].plain = t[k].weighted = vf_zero();
-            OVER_PAIRS(at, dtype, s->contiguous, first, end, measure_vector(count, r, t, to, at));
+            OVER_PAIRS(at, dtype, ANY_ORDER, s->contiguous, first, end,
+                       measure_vector(count, r, t, to, at));
             EACH_ROW (k, count)
                 sums[k][0] += vf_sum(t[k].plain), sums[k][1] += vf_sum(t[k].weighted);
         }
@@ -88,11 +91,27 @@ SIMD_INLINE void chain_rows_as(ops_dtype dtype, bool plain, bool centred, const 
             row_terms terms = k ? t[count - 1] : t[0];
             terms.centred = centred;
             terms.plain = vf_set(s->data[DNORM_MEAN] ? (float)(sums[k][0] * minus_share) : 0);
-            terms.weighted = vf_set((float)(sums[k][1] * minus_share));
-            if (own.data[DNORM_DX] || own.data[DNORM_DRESIDUAL])
-                WRITE_GRADIENTS(&own, dtype, s->contiguous, 0, length, gradients_of, &own, &terms);
+            terms.weighted = vf_mul(vf_set((float)(sums[k][1] * minus_share)), terms.inv_std);
+            if (has(&own, DNORM_DX) || has(&own, DNORM_DRESIDUAL))
+                WRITE_GRADIENTS(&own, dtype, ANY_ORDER, s->contiguous, 0, length, gradients_of,
+                                &own, &terms);
         }
     }
+}
+
+static void reorder(const dnorm_problem *p, float *values, bool back) {
+    if (!values || p->dtype[DNORM_X] != OPS_BF16 || !is_contiguous_along(p, PIXELS))
+        return;
+    for (int64_t i = 0; i <= p->members - PAIR; i += PAIR) {
+        vf pair[2];
+        load_pair_as(OPS_F32, IN_ORDER, values + i, pair);
+        back ? restore_pair(OPS_BF16, pair) : reorder_pair(OPS_BF16, pair);
+        store_pair_as(OPS_F32, IN_ORDER, values + i, pair[0], pair[1]);
+    }
+}
+
+static void arrange(const dnorm_problem *p, float *scale) {
+    reorder(p, scale, false);
 }
 
 static void chain_rows(const dnorm_sheet *s, const float *scale, column_sums to) {
@@ -105,6 +124,8 @@ static void chain_rows(const dnorm_sheet *s, const float *scale, column_sums to)
     else
         WITH_FLOAT_TYPE(dtype, chain_rows_as, true, true, s, plain, scale, to);
     WITH_FLOAT_TYPE(dtype, chain_rows_as, false, true, s, others, scale, to);
+    reorder(s->problem, to.plain, true);
+    reorder(s->problem, to.weighted, true);
     if (s->stream)
         stream_fence();
 }
@@ -168,4 +189,4 @@ static void any_terms(const void *state, const int64_t *offset, const int64_t *s
     }
 }
 
-const dnorm_row_kernels SIMD_NAME(dnorm_row_kernels) = {chain_rows, any_terms};
+const dnorm_row_kernels SIMD_NAME(dnorm_row_kernels) = {arrange, chain_rows, any_terms};

@@ -11,6 +11,7 @@ enum { SUMMED_ELEMENTS = 256 * LANES }; /* of one vector of f32 sums */
 /* One row of a sheet, in a form that stores cannot alias. */
 typedef struct row {
     void *data[DNORM_IMAGES];
+    unsigned present; /* a bit for each tensor */
     const int64_t *step;
     bool accumulate, stream;
 } row;
@@ -25,10 +26,14 @@ SIMD_INLINE row row_of(ops_dtype dtype, bool plain, const dnorm_sheet *s, int64_
     row r = {.step = s->step, .accumulate = !plain && s->problem->accumulate};
     UNROLLED_FOR (t, DNORM_IMAGES)
         if (plain ? t == DNORM_X || t == DNORM_DY || t == DNORM_DX : s->data[t] != NULL)
-            r.data[t] = float_at(dtype, s->data[t], index * s->row_step[t]);
+            r.data[t] = float_at(dtype, s->data[t], index * s->row_step[t]), r.present |= 1U << t;
     r.stream = s->stream && streams_whole(r.data[DNORM_DX], s->length) &&
                can_stream(r.data[DNORM_DRESIDUAL]);
     return r;
+}
+
+SIMD_INLINE bool has(const row *r, int tensor) {
+    return r->present >> tensor & 1;
 }
 
 SIMD_INLINE vf load_of(const row *r, int tensor, lanes_at at) {
@@ -37,7 +42,7 @@ SIMD_INLINE vf load_of(const row *r, int tensor, lanes_at at) {
 
 /* x plus a tensor that may be absent. */
 SIMD_INLINE vf plus_optional(vf x, const row *r, int tensor, lanes_at at) {
-    return r->data[tensor] ? vf_add(x, load_of(r, tensor, at)) : x;
+    return has(r, tensor) ? vf_add(x, load_of(r, tensor, at)) : x;
 }
 
 typedef struct gradients {
@@ -47,7 +52,7 @@ typedef struct gradients {
 SIMD_INLINE void store_gradients(const row *r, lanes_at at, gradients g) {
     UNROLLED_FOR (i, 2) {
         const int t = i ? DNORM_DRESIDUAL : DNORM_DX;
-        if (r->data[t])
+        if (has(r, t))
             store_gradient(at, r->data[t], r->step[t], i ? g.dresidual : g.dx, r->accumulate,
                            r->stream);
     }
@@ -55,27 +60,28 @@ SIMD_INLINE void store_gradients(const row *r, lanes_at at, gradients g) {
 
 SIMD_INLINE void store_gradient_pairs(const row *r, lanes_at at, gradients first,
                                       gradients second) {
-    if (r->data[DNORM_DX])
+    if (has(r, DNORM_DX))
         store_gradient_pair(at, r->data[DNORM_DX], first.dx, second.dx, r->accumulate, r->stream);
-    if (r->data[DNORM_DRESIDUAL])
+    if (has(r, DNORM_DRESIDUAL))
         store_gradient_pair(at, r->data[DNORM_DRESIDUAL], first.dresidual, second.dresidual,
                             r->accumulate, r->stream);
 }
 
 /* Stores function(..., at) for each vector of a row from `first` below `end`. */
-#define WRITE_GRADIENTS(r, dtype, contiguous, first, end, function, ...)                           \
+#define WRITE_GRADIENTS(r, dtype, form, contiguous, first, end, function, ...)                     \
     do {                                                                                           \
         int64_t done = (first);                                                                    \
-        for (; (dtype) == OPS_BF16 && (contiguous) && done <= (end)-PAIR; done += PAIR)            \
-            store_gradient_pairs(r, whole_vector(dtype, done),                                     \
-                                 function(__VA_ARGS__, of_pair(dtype, done, 0)),                   \
-                                 function(__VA_ARGS__, of_pair(dtype, done, 1)));                  \
+        for (const int64_t last = (dtype) != OPS_F32 && (contiguous) ? (end)-PAIR : -1;            \
+             done <= last; done += PAIR)                                                           \
+            store_gradient_pairs(r, of_pair(dtype, form, done, 0),                                 \
+                                 function(__VA_ARGS__, of_pair(dtype, form, done, 0)),             \
+                                 function(__VA_ARGS__, of_pair(dtype, form, done, 1)));            \
         OVER_RUN(at, dtype, contiguous, done, end,                                                 \
                  store_gradients(r, at, function(__VA_ARGS__, at)));                               \
     } while (0)
 
 SIMD_INLINE void prefetch_of(const row *r, int tensor, lanes_at at, int64_t ahead) {
-    if (at.whole && r->data[tensor])
+    if (at.whole && has(r, tensor))
         prefetch_as(at.dtype, float_at(at.dtype, r->data[tensor], at.i), ahead, at.fetched);
 }
 

@@ -167,8 +167,12 @@ SIMD_INLINE vf vf_load_f16(const void *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
 }
 
+SIMD_INLINE __m256i rounded_to_f16(vf x) {
+    return _mm512_maskz_cvtps_ph(UINT16_MAX, x, _MM_FROUND_TO_NEAREST_INT);
+}
+
 SIMD_INLINE void vf_store_f16(void *to, vf x) {
-    _mm256_storeu_si256(to, _mm512_maskz_cvtps_ph(UINT16_MAX, x, _MM_FROUND_TO_NEAREST_INT));
+    _mm256_storeu_si256(to, rounded_to_f16(x));
 }
 
 SIMD_INLINE vf vf_load_bf16(const void *from) {

@@ -139,6 +139,12 @@ SIMD_INLINE void reorder_pair(ops_dtype dtype, vf x[2]) {
         x[0] = vf_evens(x[0], x[1]), x[1] = odds;
 }
 
+/* Undoes that. */
+SIMD_INLINE void restore_pair(ops_dtype dtype, vf x[2]) {
+    for (int turns = 2; turns < PAIR; turns *= 2) /* each rotates the bits of a place by one */
+        reorder_pair(dtype, x);
+}
+
 SIMD_INLINE void store_pair_as(ops_dtype dtype, pair_form form, void *to, vf first, vf second) {
     if (dtype == OPS_BF16)
         vf_store(to, pair_as_bf16(form, first, second));

@@ -65,6 +65,11 @@ SIMD_INLINE void load_step_as(ops_dtype dtype, pair_form form, const void *data,
 SIMD_INLINE void stream_pair_as(ops_dtype dtype, pair_form form, void *to, vf first, vf second) {
     if (dtype == OPS_BF16)
         vf_stream(to, pair_as_bf16(form, first, second));
+#if defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
+    else if (dtype == OPS_F16) /* one store for the line, in place of four */
+        vf_stream(to, (vf)_mm512_inserti64x4(_mm512_castsi256_si512(rounded_to_f16(first)),
+                                             rounded_to_f16(second), 1));
+#endif
     else
         vf_stream_as(dtype, to, first), vf_stream_as(dtype, float_at(dtype, to, LANES), second);
 }
@@ -138,7 +143,9 @@ typedef struct lanes_at {
     ops_dtype dtype;
     bool whole;
     int64_t i, count;
-    int fetched; /* a constant too: the elements that it should prefetch */
+    int fetched;    /* a constant too: the elements that it should prefetch */
+    pair_form form; /* and so are these, for a member of a pair */
+    int member;
 } lanes_at;
 
 SIMD_INLINE lanes_at whole_vector(ops_dtype dtype, int64_t i) {
@@ -146,8 +153,8 @@ SIMD_INLINE lanes_at whole_vector(ops_dtype dtype, int64_t i) {
 }
 
 /* Member 0 or 1 of the pair from `i` on. The first prefetches for both. */
-SIMD_INLINE lanes_at of_pair(ops_dtype dtype, int64_t i, int member) {
-    return (lanes_at){dtype, true, i + member * LANES, LANES, member ? 0 : PAIR};
+SIMD_INLINE lanes_at of_pair(ops_dtype dtype, pair_form form, int64_t i, int member) {
+    return (lanes_at){dtype, true, i + member * LANES, LANES, member ? 0 : PAIR, form, member};
 }
 
 SIMD_INLINE lanes_at any_vector(ops_dtype dtype, int64_t i, int64_t length) {
@@ -155,6 +162,11 @@ SIMD_INLINE lanes_at any_vector(ops_dtype dtype, int64_t i, int64_t length) {
 }
 
 SIMD_INLINE vf load_lanes(lanes_at at, const void *run, int64_t step) {
+    if (at.form >= ANY_ORDER) {
+        vf pair[2];
+        load_pair_as(at.dtype, at.form, float_at(at.dtype, run, at.i - at.member * LANES), pair);
+        return pair[at.member];
+    }
     if (at.whole)
         return vf_load_as(at.dtype, float_at(at.dtype, run, at.i));
     return at.dtype == OPS_F32 && step == 1 ? vf_load_upto((const float *)run + at.i, at.count)
@@ -174,18 +186,19 @@ SIMD_INLINE void store_gradient(lanes_at at, void *run, int64_t step, vf x, bool
     store_lanes(at, run, step, accumulate ? vf_add(x, load_lanes(at, run, step)) : x, stream);
 }
 
-/* The same for the whole vector `at` and the next. */
+/* The same for the pair that begins with `at`. */
 SIMD_INLINE void store_gradient_pair(lanes_at at, void *run, vf first, vf second, bool accumulate,
                                      bool stream) {
     void *to = float_at(at.dtype, run, at.i);
     if (accumulate) {
-        first = vf_add(first, vf_load_as(at.dtype, to));
-        second = vf_add(second, vf_load_as(at.dtype, float_at(at.dtype, to, LANES)));
+        vf before[2];
+        load_pair_as(at.dtype, at.form, to, before);
+        first = vf_add(first, before[0]), second = vf_add(second, before[1]);
     }
     if (stream)
-        stream_pair_as(at.dtype, IN_ORDER, to, first, second);
+        stream_pair_as(at.dtype, at.form, to, first, second);
     else
-        store_pair_as(at.dtype, IN_ORDER, to, first, second);
+        store_pair_as(at.dtype, at.form, to, first, second);
 }
 
 /* Runs a statement with `at` for each vector of a run from `first` below `end`. */
@@ -203,12 +216,12 @@ SIMD_INLINE void store_gradient_pair(lanes_at at, void *run, vf first, vf second
     } while (0)
 
 /* The same with fewer turns of the loop. */
-#define OVER_PAIRS(at, dtype, contiguous, first, end, ...)                                         \
+#define OVER_PAIRS(at, dtype, form, contiguous, first, end, ...)                                   \
     do {                                                                                           \
         int64_t paired = (first);                                                                  \
-        for (; (contiguous) && paired <= (end)-PAIR; paired += PAIR)                               \
+        for (const int64_t last = (contiguous) ? (end)-PAIR : -1; paired <= last; paired += PAIR)  \
             UNROLLED_FOR (member, 2) {                                                             \
-                const lanes_at at = of_pair(dtype, paired, member);                                \
+                const lanes_at at = of_pair(dtype, form, paired, member);                          \
                 __VA_ARGS__;                                                                       \
             }                                                                                      \
         OVER_RUN(at, dtype, contiguous, paired, end, __VA_ARGS__);                                 \

@@ -118,9 +118,9 @@ SIMD_INLINE void chain_columns(ops_dtype dtype, const dsoftmax_block *b) {
         const vf *own = total;
         int64_t j = 0;
         for (; contiguous && j <= count - PAIR; j += PAIR, own += 2)
-            store_gradient_pair(whole_vector(dtype, j), r.dx,
-                                dx_at(&r, of_pair(dtype, j, 0), own[0]),
-                                dx_at(&r, of_pair(dtype, j, 1), own[1]), r.accumulate, false);
+            store_gradient_pair(
+                whole_vector(dtype, j), r.dx, dx_at(&r, of_pair(dtype, IN_ORDER, j, 0), own[0]),
+                dx_at(&r, of_pair(dtype, IN_ORDER, j, 1), own[1]), r.accumulate, false);
         OVER_RUN(at, dtype, contiguous, j, count, store_dx(&r, at, *own++));
     }
 }

@@ -63,7 +63,7 @@ static void combine(ops_binary_fn fn, view y, view a, view b, int64_t rows, int6
 
 SIMD_INLINE void merge_with(ops_binary_fn fn, ops_dtype dtype, float *into, const void *x,
                             int64_t count) {
-    OVER_PAIRS(at, dtype, true, 0, count,
+    OVER_PAIRS(at, dtype, IN_ORDER, true, 0, count,
                vf_store_upto(into + at.i,
                              apply(fn, vf_load_upto(into + at.i, at.count), load_lanes(at, x, 1)),
                              at.count));

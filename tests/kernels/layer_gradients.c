@@ -99,6 +99,29 @@ TEST(pool_common_layers_are_right) {
                  solver_has_run("pool_backward.channels")));
 }
 
+TEST(pool_halves_planes_of_every_size_and_padding) {
+    for (int width = 2; width <= 99; width += random_between(1, 2)) {
+        char line[OPS_LINE_SIZE];
+        const int height = random_between(3, 8), pad = width < 3 || random_between(0, 1);
+        snprintf(line, sizeof line,
+                 "pool dir=bwd mode=max n=2 c=2 in=%dx%d kernel=3 stride=2 pad=%dx%d "
+                 "pad_after=%dx%d ceil=%d layout=nchw dtype=%s",
+                 height, width, random_between(0, 1), pad, random_between(0, 1),
+                 random_between(0, 1), random_between(0, 1), any_dtype());
+        check_exact_case("%s accumulate=%d", line, random_between(0, 3) == 0);
+        check_special_values(random_between(3, 12), line);
+    }
+    EACH_DTYPE (dtype)
+        check_exact_case(
+            "pool dir=bwd mode=max c=2 in=5x96 kernel=3 stride=2 pad=1 layout=nchw dtype=%s",
+            dtype);
+    /* The padding never wins, though all is as low as it. */
+    check_values(PATTERNS({"x", VALUES(-INFINITY)}, {"dy", VALUES(1, 2, 3, 4)}),
+                 PATTERNS({"dx", VALUES(1, 2, 0, 3, 4, 0, 0, 0, 0)}), 0,
+                 "pool dir=bwd mode=max c=2 in=3x3 kernel=3 stride=2 pad=1 layout=nchw");
+    assert_true(testing_cuda() || solver_has_run("pool_backward.halving"));
+}
+
 TEST(pool_random_problems_are_right) {
     for (int done = 0; done < 90;) {
         char keys[OPS_LINE_SIZE / 2], line[OPS_LINE_SIZE];
@@ -254,6 +277,8 @@ TEST(norms_take_rows_of_every_length) {
                        lengths[i / 2] > 500 ? 2 : 19, lengths[i / 2],
                        random_word(options, LENGTH(options)), dtype);
     check_case("layernorm dir=bwd shape=1100x24");
+    check_case("layernorm dir=bwd shape=301x104 dtype=bf16");
+    check_case("layernorm dir=bwd shape=5x70 dtype=bf16 dy.strides=140x2");
     check_case(
         "layernorm dir=bwd shape=7x40 dtype=f16 scale.dtype=f32 dshift.dtype=f32 mean.dtype=f16");
 }
@@ -306,6 +331,17 @@ TEST(norms_cut_large_groups_into_parts) {
     check_case("groupnorm dir=bwd groups=8 shape=1x80x520 act=silu residual=1 dtype=f16");
     assert_true(
         solver_has_run(testing_cuda() ? "norm_backward.cuda_channels" : "norm_backward.channels"));
+}
+
+/* On the CPU, a task writes some channels' dx while it sums the next ones, which may be fewer. */
+TEST(norms_of_many_small_groups_are_right) {
+    static const char *const options[] = {"", "act=silu", "act=relu", "act=gelu residual=1"};
+    for (int i = 0; i < LENGTH(options); i++) {
+        check_case("groupnorm dir=bwd groups=0 shape=7x5x1100 layout=nchw %s dtype=%s", options[i],
+                   any_dtype());
+        check_case("batchnorm dir=bwd mode=train shape=2x9x4400 layout=nchw %s dtype=%s",
+                   options[i], any_dtype());
+    }
 }
 
 TEST(norms_of_channels_take_any_strides) {
