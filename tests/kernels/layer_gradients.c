@@ -99,7 +99,7 @@ TEST(pool_common_layers_are_right) {
                  solver_has_run("pool_backward.channels")));
 }
 
-TEST(pool_halves_planes_of_every_size_and_padding) {
+TEST(pool_halves_images_of_every_size_and_padding) {
     for (int width = 2; width <= 99; width += random_between(1, 2)) {
         char line[OPS_LINE_SIZE];
         const int height = random_between(3, 8), pad = width < 3 || random_between(0, 1);
@@ -115,10 +115,22 @@ TEST(pool_halves_planes_of_every_size_and_padding) {
         check_exact_case(
             "pool dir=bwd mode=max c=2 in=5x96 kernel=3 stride=2 pad=1 layout=nchw dtype=%s",
             dtype);
+    static const int channels[] = {2, 8, 16, 19, 32, 48, 64, 100, 257, 528};
+    for (int i = 0; i < 3 * LENGTH(channels); i++) {
+        char line[OPS_LINE_SIZE];
+        snprintf(line, sizeof line,
+                 "pool dir=bwd mode=max c=%d in=%dx%d kernel=3 stride=2 pad=%dx%d ceil=%d dtype=%s",
+                 channels[i / 3], random_between(3, 6), random_between(3, 6), random_between(0, 1),
+                 random_between(0, 1), random_between(0, 1), any_dtype());
+        check_exact_case("%s accumulate=%d", line, i % 3 == 0);
+        check_special_values(random_between(3, 12), line);
+    }
     /* The padding never wins, though all is as low as it. */
-    check_values(PATTERNS({"x", VALUES(-INFINITY)}, {"dy", VALUES(1, 2, 3, 4)}),
-                 PATTERNS({"dx", VALUES(1, 2, 0, 3, 4, 0, 0, 0, 0)}), 0,
-                 "pool dir=bwd mode=max c=2 in=3x3 kernel=3 stride=2 pad=1 layout=nchw");
+    for (int i = 0; i < LENGTH(layouts); i++)
+        check_values(PATTERNS({"x", VALUES(-INFINITY)}, {"dy", VALUES(1, 2, 3, 4)}),
+                     PATTERNS({"dx", VALUES(1, 2, 0, 3, 4, 0, 0, 0, 0)}), 0,
+                     "pool dir=bwd mode=max c=2 in=3x3 kernel=3 stride=2 pad=1 layout=%s",
+                     layouts[i]);
     assert_true(testing_cuda() || solver_has_run("pool_backward.halving"));
 }
 
