@@ -48,7 +48,7 @@ enum {
     MERGED_COLUMNS = 1024, /* of a task that adds up the parts */
     FEW_PARTS = 16,        /* up to so many, a part needs only... */
     FEW_ROWS = 8,          /* ...so many rows to be worth its sums; beyond, it needs... */
-    PART_ROWS = 64,        /* ...so many that they are a percent of the traffic */
+    PART_ROWS = 128,       /* ...so many that they are a few percent of the traffic */
     MOST_PARTS = 256
 };
 
@@ -64,6 +64,14 @@ static int64_t pitch_of(const dnorm_problem *p) {
     return round_up(p->members, MAX_LANES);
 }
 
+/* Null if the call has no such gradient. */
+static float *start_sums(const launch *l, int tensor, int64_t array) {
+    const int64_t pitch = pitch_of(l->problem);
+    return dnorm_data(l, tensor)
+               ? memset((float *)l->shared + array * pitch, 0, (size_t)pitch * sizeof(float))
+               : NULL;
+}
+
 static void chain_part(const void *state, int64_t task, void *slot) {
     (void)slot;
     const launch *l = state;
@@ -71,12 +79,8 @@ static void chain_part(const void *state, int64_t task, void *slot) {
     range rows = items_of_task(l, p->groups, task);
     dnorm_sheet s = sheet_at(l, (int64_t[VIEW_AXES]){rows.first}, IMAGES, PIXELS);
     s.length = p->members, s.rows = rows.count;
-    column_sums sums = {0};
-    if (has_parameter_gradients(p)) {
-        sums.plain = (float *)l->shared + (1 + 2 * task) * pitch_of(p);
-        sums.weighted = sums.plain + pitch_of(p);
-        memset(sums.plain, 0, 2 * (size_t)pitch_of(p) * sizeof(float));
-    }
+    const column_sums sums = {start_sums(l, DNORM_DSHIFT, 1 + 2 * task),
+                              start_sums(l, DNORM_DSCALE, 2 + 2 * task)};
     SIMD_PICK(dnorm_row_kernels, l->machine)->chain_rows(&s, l->shared, sums);
 }
 

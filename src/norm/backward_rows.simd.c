@@ -118,7 +118,6 @@ static void chain_rows(const dnorm_sheet *s, const float *scale, column_sums to)
     const ops_dtype dtype = s->problem->dtype[DNORM_X];
     const range plain = {0, is_plain(s->problem) ? s->rows / TOGETHER * TOGETHER : 0};
     const range others = {plain.count, s->rows - plain.count};
-    to.plain = s->data[DNORM_DSHIFT] ? to.plain : NULL;
     if (!s->data[DNORM_MEAN] && !to.plain)
         WITH_FLOAT_TYPE(dtype, chain_rows_as, true, false, s, plain, scale, to);
     else
