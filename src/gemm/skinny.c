@@ -16,7 +16,7 @@ static bool suits(const request *r, bool swap) {
     gemm_view v = view_of(r->problem, NULL, 0, swap);
     const view *b = &v.operand[PRODUCT_W];
     if (r->constant_weights)
-        return !swap && v.m <= SKINNY_ROWS;
+        return !swap && v.m <= PANEL_ROWS(r->machine->registers);
     return v.m <= MOST_ROWS && (b->col == 1 || b->row == 1);
 }
 
@@ -34,11 +34,12 @@ static int64_t col_unit(const machine *m, const config *c) {
     return max64(c->knob[KNOB_VECTORS], 1) * m->lanes;
 }
 
-/* The lanes of a last pass that have no columns repeat others. And a pass over one panel alone is
- * a single stream, which leaves the memory idle at times. */
+/* The lanes of a last pass that have no columns repeat others. And a pass over part of a panel
+ * fetches lines that it does not use. */
 static double panel_waste(const machine *m, const config *c, int64_t rows, int64_t cols) {
-    int64_t vectors = skinny_streams(rows), idle = round_up(cols, vectors * m->lanes) - cols;
-    return (1 + 0.4 * (double)idle / (double)cols) * (vectors > c->knob[KNOB_VECTORS] ? 1 : 1.15);
+    int64_t vectors = panel_vectors(m->registers, rows),
+            idle = round_up(cols, vectors * m->lanes) - cols;
+    return (1 + 0.4 * (double)idle / (double)cols) * (vectors % c->knob[KNOB_VECTORS] ? 1.15 : 1);
 }
 
 static void offer_parts(const request *r, offers *to, config c) {
@@ -90,6 +91,8 @@ static void run_part(const void *state, int64_t task, void *memory) {
     void (*kernel)(const skinny_block *) = l->config->format.layout ? kernels->by_panels
                                            : b.row == 1             ? kernels->by_columns
                                                                     : kernels->by_rows;
+    const int64_t rows = l->config->format.layout ? PANEL_ROWS(m->registers) : SKINNY_ROWS;
+    const bool is_far = v.n * v.k > m->l2_bytes / 4 * m->threads;
     char *slot = memory;
     int64_t stride = round_up(cols.count, m->lanes);
     matrix sums = {take_from_slot(&slot, v.m * stride * 4), stride, 1};
@@ -105,10 +108,10 @@ static void run_part(const void *state, int64_t task, void *memory) {
         }
         matrix stretch = p ? later : sums; /* each is summed from zero */
         memset(stretch.data, 0, (size_t)(v.m * stride) * sizeof(float));
-        for (int64_t i = 0; i < v.m; i += SKINNY_ROWS)
-            kernel(&(skinny_block){min64(SKINNY_ROWS, v.m - i), cols.count, depth,
+        for (int64_t i = 0; i < v.m; i += rows)
+            kernel(&(skinny_block){min64(rows, v.m - i), cols.count, depth,
                                    as_matrix(view_at(a, i, 0)), view_at(b, p, 0),
-                                   matrix_at(stretch, i, 0)});
+                                   matrix_at(stretch, i, 0), is_far});
         for (int64_t i = 0; p && i < v.m * stride; i++)
             sums.data[i] += later.data[i];
     }

@@ -6,6 +6,9 @@
 
 enum { SKINNY_ROWS = 4, SKINNY_DEPTH = 1024 };
 
+/* The kernel for panels takes more rows than the others. */
+#define PANEL_ROWS(registers) ((registers) > 16 ? 8 : 6)
+
 /* sums(i, j) += the sum over p of a(i, p) * b(p, j). The rows of `a` and `sums` are contiguous, and
  * those of `sums` hold whole vectors. */
 typedef struct skinny_block {
@@ -13,14 +16,19 @@ typedef struct skinny_block {
     matrix a;
     view b;
     matrix sums;
+    bool is_far; /* b is not in the cores' own caches */
 } skinny_block;
 
 enum { MOST_STREAMS = 8, MOST_SKINNY_SUMS = 12 };
 
-/* The columns, or vectors of panels, that the kernels for those sum at once, however few are left.
- */
+/* The columns that the kernel for those sums at once, however few are left. */
 static inline int skinny_streams(int64_t rows) {
     return rows == 1 ? MOST_STREAMS : MOST_SKINNY_SUMS / (int)rows;
+}
+
+/* The same for the vectors of panels. With registers to spare, they make whole panels. */
+static inline int panel_vectors(int registers, int64_t rows) {
+    return registers <= 16 ? skinny_streams(rows) : rows <= 3 ? 8 : rows <= 6 ? 4 : 3;
 }
 
 typedef struct skinny_kernels {

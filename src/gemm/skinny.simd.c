@@ -2,26 +2,31 @@
  *
  *   by_rows      8 rows of B, from left to right; the sums live in L1
  *   by_columns   8 / rows columns of B, from top to bottom; each lane has a sum of its own
- *   by_panels    12 / rows vectors, from as many panels as that takes
+ *   by_panels    some vectors, from as many panels as that takes, at several depths
  */
 #include "gemm/skinny.h"
 #include "simd/accumulate.h"
 #include "simd/runs.h"
 
+/* Memory serves so many streams a fifth faster than two. Each is fetched less far ahead, to leave
+ * room in L1, and is at least so deep. */
+enum { FAR_STREAMS = 16, STREAM_AHEAD_BYTES = AHEAD_BYTES / 4, SHALLOWEST_BAND = 32 };
+enum { MOST_ROWS = PANEL_ROWS(REGISTERS) };
+
 #define EACH_ROW(r)                                                                                \
-    UNROLLED_FOR (r, SKINNY_ROWS)                                                                  \
+    UNROLLED_FOR (r, MOST_ROWS)                                                                    \
         if ((r) < rows)
 
 /* Runs `body` with a constant number of rows. */
-#define WITH_ROWS(block, body, dtype)                                                              \
-    UNROLLED_FOR (r, SKINNY_ROWS)                                                                  \
+#define WITH_ROWS(block, most, body, dtype)                                                        \
+    UNROLLED_FOR (r, most)                                                                         \
         if ((block)->rows == r + 1)                                                                \
     body(dtype, r + 1, *(block))
 
 /* Defines `name` as `body` for each number of rows and type of B. */
 #define FOR_ANY_TYPE(name, body)                                                                   \
     SIMD_INLINE void name##_of(ops_dtype dtype, const skinny_block *block) {                       \
-        WITH_ROWS(block, body, dtype);                                                             \
+        WITH_ROWS(block, SKINNY_ROWS, body, dtype);                                                \
     }                                                                                              \
     static void name(const skinny_block *block) {                                                  \
         WITH_FLOAT_TYPE(block->b.dtype, name##_of, block);                                         \
@@ -29,7 +34,7 @@
 
 SIMD_INLINE void add_b_rows(ops_dtype dtype, int rows, int count, const skinny_block *s, int64_t p,
                             int64_t j, int64_t lanes) {
-    vf sums[SKINNY_ROWS];
+    vf sums[MOST_ROWS];
     EACH_ROW (r)
         sums[r] = vf_zero();
     UNROLLED_FOR (i, MOST_STREAMS)
@@ -77,7 +82,7 @@ SIMD_INLINE void dot_step(ops_dtype dtype, int rows, int count, vf sums[][MOST_S
 SIMD_INLINE void columns_body(ops_dtype dtype, int rows, skinny_block s) {
     const int count = skinny_streams(rows);
     for (int64_t j = 0; j < s.cols; j += count) {
-        vf sums[SKINNY_ROWS][MOST_STREAMS];
+        vf sums[MOST_ROWS][MOST_STREAMS];
         const void *b[MOST_STREAMS];
         UNROLLED_FOR (i, MOST_STREAMS) {
             b[i] = float_at(dtype, s.b.data,
@@ -98,7 +103,7 @@ SIMD_INLINE void columns_body(ops_dtype dtype, int rows, skinny_block s) {
 }
 FOR_ANY_TYPE(by_columns, columns_body)
 
-/* Beside 12 sums, the registers hold the shorter of A's column and B's row, and one of the other.
+/* Beside the sums, the registers hold the shorter of A's column and B's row, and one of the other.
  */
 SIMD_INLINE void panel_step(ops_dtype dtype, int rows, int count, vf sums[][MOST_STREAMS],
                             const skinny_block *s, const void *const *b, int64_t p) {
@@ -115,9 +120,11 @@ SIMD_INLINE void panel_step(ops_dtype dtype, int rows, int count, vf sums[][MOST
 }
 
 SIMD_INLINE void panels_body(ops_dtype dtype, int rows, skinny_block s) {
-    const int count = skinny_streams(rows);
+    const int count = panel_vectors(REGISTERS, rows);
+    const int64_t bands = s.is_far ? FAR_STREAMS * s.b.row / (count * LANES) : 1;
+    const int64_t band = bands > 1 ? max64(ceil_div(s.depth, bands), SHALLOWEST_BAND) : 1;
     for (int64_t j = 0; j < s.cols; j += count * LANES) {
-        vf sums[SKINNY_ROWS][MOST_STREAMS];
+        vf sums[MOST_ROWS][MOST_STREAMS];
         const void *b[MOST_STREAMS];
         UNROLLED_FOR (i, MOST_STREAMS) {
             int64_t col = j + i * LANES < s.cols ? j + i * LANES : j;
@@ -125,12 +132,13 @@ SIMD_INLINE void panels_body(ops_dtype dtype, int rows, skinny_block s) {
             EACH_ROW (r)
                 sums[r][i] = vf_zero();
         }
-        for (int64_t p = 0; p < s.depth; p++) {
-            UNROLLED_FOR (i, MOST_STREAMS)
-                if (i < count && i * sizeof(vf) % CACHE_LINE == 0)
-                    prefetch_floats(float_at(dtype, b[i], p * s.b.row), AHEAD_BYTES, 1);
-            panel_step(dtype, rows, count, sums, &s, b, p);
-        }
+        for (int64_t first = 0; first < band; first++)
+            for (int64_t p = first; p < s.depth; p += band) {
+                UNROLLED_FOR (i, MOST_STREAMS)
+                    if (i < count && i * sizeof(vf) % CACHE_LINE == 0)
+                        prefetch_floats(float_at(dtype, b[i], p * s.b.row), STREAM_AHEAD_BYTES, 1);
+                panel_step(dtype, rows, count, sums, &s, b, p);
+            }
         UNROLLED_FOR (i, MOST_STREAMS)
             if (i < count && j + i * LANES < s.cols)
                 EACH_ROW (r) {
@@ -141,7 +149,7 @@ SIMD_INLINE void panels_body(ops_dtype dtype, int rows, skinny_block s) {
 }
 
 static void by_panels(const skinny_block *block) {
-    WITH_ROWS(block, panels_body, OPS_F32);
+    WITH_ROWS(block, MOST_ROWS, panels_body, OPS_F32);
 }
 
 const skinny_kernels SIMD_NAME(skinny_kernels) = {by_rows, by_columns, by_panels};

@@ -1,7 +1,7 @@
 #include "tests/solvers.h"
 
 /* Below, at and above every tile height, vector length and panel width. */
-static const int edge_rows[] = {1, 2, 3, 4, 5, 6, 7, 11, 13, 25, 49, 73};
+static const int edge_rows[] = {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 25, 49, 73};
 static const int edge_cols[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 25, 33, 48, 63, 64, 65};
 
 TEST(every_tile_edge_is_right) {
@@ -27,6 +27,10 @@ TEST(deep_sums_are_right) {
         }
     check_case("gemm m=80 n=20 k=600 batch=2 ta=1 scale=1 act=silu");
     assert_true(testing_cuda() || solver_has_run("gemm.split_k"));
+}
+
+TEST(weights_beyond_the_cache_are_read_at_several_depths_at_once) {
+    check_exact_case("gemm m=%d n=1700 k=1301 packed=1", random_between(1, 6));
 }
 
 TEST(chunks_of_a_meet_every_panel) {
