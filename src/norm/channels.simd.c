@@ -81,6 +81,7 @@ SIMD_INLINE void normalize_chunk(ops_dtype dtype, const norm_run *r, const int64
     int64_t i = 0;
     for (vf value[CHAINS]; i <= length - STEP; i += STEP) {
         load_step_as(dtype, IN_ORDER, x, i, value);
+        prefetch_as(dtype, float_at(dtype, x, i), AHEAD_BYTES, STEP);
         UNROLLED_FOR (c, CHAINS)
             value[c] = look_up(table, value[c], first + i + c * LANES);
         finish_step(&f, IN_ORDER, i, value);

@@ -100,6 +100,11 @@ static void fold_tails(bool is_max, fold f) {
 
 SIMD_INLINE void fold_runs(bool is_max, fold f, int64_t rows, int64_t taps, bool large) {
     f.rows.count = rows, f.taps.count = taps, f.large = large;
+    if (f.count < LANES) {
+        for (int64_t run = 0; f.count > 0 && run < f.runs.count; run++, next_run(&f))
+            fold_vectors(is_max, &f, 0, 1, f.count);
+        return;
+    }
     for (int64_t run = 0; run < f.runs.count; run++, next_run(&f)) {
         int64_t i = 0;
         for (; i <= f.count - STEP; i += STEP)
@@ -128,7 +133,7 @@ SIMD_INLINE void fold_any_window(ops_dtype from_type, bool is_max, fold f) {
 }
 
 static void run_fold(bool is_max, fold f) {
-    if (f.count % LANES && (f.count < LANES || f.onto == f.to)) {
+    if (f.count > LANES && f.count % LANES && f.onto == f.to) {
         fold_tails(is_max, f);
         f.count -= f.count % LANES;
     }
