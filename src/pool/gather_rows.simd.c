@@ -73,10 +73,12 @@ SIMD_INLINE void prepare_as(ops_dtype dtype, const dpool_tile *t, const window_r
     const pool_problem *p = &t->problem->pool;
     const tile_axis *a = &t->axis[WIDTH];
     const window_values v = values_of(t);
-    widen_row(dtype, row->dy, p->y.axis[WIDTH], a->windows.count, 0, v.dy);
     if (p->mode == OPS_POOL_AVERAGE) {
-        share_out(a, row->share, v.dy);
-    } else if (p->index_dtype) {
+        share_out(dtype, a, row->share, row->dy, p->y.axis[WIDTH], v.dy);
+        return;
+    }
+    widen_row(dtype, row->dy, p->y.axis[WIDTH], a->windows.count, 0, v.dy);
+    if (p->index_dtype) {
         read_codes(t, indices_offset(t, row), p->indices.axis[WIDTH], 0, a->windows.count,
                    (uint32_t *)v.codes);
     } else if (a->windows.count) {

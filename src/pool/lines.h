@@ -32,6 +32,7 @@ SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int6
         prefetch_as(dtype, float_at(dtype, from, i), AHEAD_BYTES, LANES);
     }
     vf_store(to + count - LANES, last);
+    prefetch_floats(float_at(dtype, from, count - LANES), AHEAD_BYTES, 1);
     return true_lanes(nans);
 }
 
@@ -62,10 +63,15 @@ SIMD_INLINE void challenge_taps(int64_t stride, int64_t taps, bool may_be_nan, l
      : (a)->taps == 3                ? function(2, 3, false, __VA_ARGS__)                          \
                                      : function(2, (a)->taps, false, __VA_ARGS__))
 
-/* Divides a row of dy as its averages were; `share` is that of the other axes. */
-SIMD_INLINE void share_out(const tile_axis *a, float share, float *dy) {
-    for (int64_t i = 0; i < a->windows.count; i += LANES)
-        vf_store(dy + i, vf_mul(vf_load(dy + i), vf_mul(vf_load(a->share + i), vf_set(share))));
+/* A row of dy, divided as its averages were; `share` is that of the other axes. */
+SIMD_INLINE void share_out(ops_dtype dtype, const tile_axis *a, float share, const void *dy,
+                           int64_t step, float *to) {
+    const float *own = a->share;
+    OVER_RUN(at, dtype, step == 1, 0, a->windows.count, {
+        prefetch_floats(float_at(dtype, dy, at.i * step), AHEAD_BYTES, 1);
+        vf_store(to + at.i,
+                 vf_mul(load_lanes(at, dy, step), vf_mul(vf_load(own + at.i), vf_set(share))));
+    });
 }
 
 /* Fills an entry of gather_rows. A vector of pixels starts at most one window later with each lane.

@@ -35,11 +35,14 @@ SIMD_INLINE float *ring_row(const plane *p, int64_t row) {
     return p->ring + (row & p->last_slot) * p->pitch;
 }
 
+SIMD_INLINE const void *dy_row(ops_dtype dtype, const plane *p, int64_t w) {
+    return float_at(dtype, p->tile->data[DPOOL_DY],
+                    (p->down.windows.first + w) * p->tile->problem->pool.y.axis[HEIGHT]);
+}
+
 SIMD_INLINE void load_dy(ops_dtype dtype, const plane *p, int64_t w) {
-    const int64_t *step = p->tile->problem->pool.y.axis;
-    widen_row(dtype,
-              float_at(dtype, p->tile->data[DPOOL_DY], (p->down.windows.first + w) * step[HEIGHT]),
-              step[WIDTH], p->along.windows.count, 0, p->dy);
+    widen_row(dtype, dy_row(dtype, p, w), p->tile->problem->pool.y.axis[WIDTH],
+              p->along.windows.count, 0, p->dy);
 }
 
 /* `row` counts from the plane's first. */
@@ -71,11 +74,10 @@ SIMD_INLINE void clear_row(float *row, int64_t floats) {
 }
 
 SIMD_INLINE void load_shares(ops_dtype dtype, const plane *p, int64_t w) {
-    const int32_t divisor = p->tile->problem->pool.divisor;
-    if (w >= p->down.windows.count)
-        return;
-    load_dy(dtype, p, w);
-    share_out(&p->along, divisor ? 1 / (float)divisor : p->down.share[w], p->dy);
+    const pool_problem *pool = &p->tile->problem->pool;
+    if (w < p->down.windows.count)
+        share_out(dtype, &p->along, pool->divisor ? 1 / (float)pool->divisor : p->down.share[w],
+                  dy_row(dtype, p, w), pool->y.axis[WIDTH], p->dy);
 }
 
 /* Rows of dy are loaded a turn early: loads that straddle recent stores must wait for them. */
