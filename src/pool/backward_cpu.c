@@ -3,6 +3,7 @@
 #include "core/streaming.h"
 #include "core/view.h"
 #include "pool/gather.h"
+#include "pool/global.h"
 #include "pool/halving.h"
 
 /* The parts that each axis and the channels are cut into, the kind of stores, and the kernel. */
@@ -191,16 +192,38 @@ static void gather_row(const worker *w, int64_t d, int64_t h) {
         count);
 }
 
+/* Share `turn` of a row of windows that is dense in this operand. */
+static errand errand_for(const worker *w, int operand, int32_t row, int64_t turn) {
+    const pool_problem *p = &w->tile.problem->pool;
+    const tile_axis *a = w->tile.axis;
+    const int64_t *step = operand == DPOOL_DY ? p->y.axis : p->indices.axis;
+    const int64_t bytes = dtypes[operand == DPOOL_DY ? p->dtype : p->index_dtype].bytes;
+    const int64_t turns = max64(p->axis[HEIGHT].stride, 1),
+                  share = a[WIDTH].windows.count * step[WIDTH] / turns;
+    if (step[WIDTH] != w->tile.channels || row >= a[HEIGHT].windows.count || turn >= turns ||
+        a[DEPTH].windows.count == 0)
+        return (errand){0};
+    const int64_t offset = a[DEPTH].windows.first * step[DEPTH] +
+                           (a[HEIGHT].windows.first + row) * step[HEIGHT] +
+                           a[WIDTH].windows.first * step[WIDTH] + turn * share;
+    return (errand){(char *)w->tile.data[operand] + offset * bytes,
+                    share * bytes / a[WIDTH].pixels.count};
+}
+
 /* Each row of windows is prepared just before its first use, so reading and writing alternate. */
-static void run_tile(const worker *w) {
+static void run_tile(worker *w) {
     const tile_axis *deep = &w->tile.axis[DEPTH], *down = &w->tile.axis[HEIGHT];
+    const bool has_errands =
+        w->tile.problem->pool.index_dtype && !along_rows(w->run->launch->config->knob);
     int32_t prepared = 0;
-    for (int64_t h = 0; h < down->pixels.count; h++) {
+    for (int64_t h = 0, turn = 0; h < down->pixels.count; h++, turn++) {
         int32_t needed =
             down->count[h] ? down->first[h] + (down->count[h] - 1) * down->skip + 1 : 0;
-        for (; prepared < needed; prepared++)
+        for (; prepared < needed; prepared++, turn = 0)
             for (int32_t d = 0; d < deep->windows.count; d++)
                 prepare_row(w, d, prepared);
+        for (int i = 0; has_errands && i < 2; i++)
+            w->tile.errands[i] = errand_for(w, i ? DPOOL_INDICES : DPOOL_DY, prepared, turn);
         for (int64_t d = 0; d < deep->pixels.count; d++)
             gather_row(w, d, h);
     }
@@ -390,4 +413,5 @@ static const solver rows = {"pool_backward.rows", refuse_rows, propose_rows, run
 static const solver channels = {"pool_backward.channels", refuse_channels, propose_channels, run};
 
 const solver_list pool_backward_cpu_solvers = {
-    check_one_float_type, (const solver *const[]){&dpool_halving, &planes, &rows, &channels, NULL}};
+    check_one_float_type,
+    (const solver *const[]){&dpool_global, &dpool_halving, &planes, &rows, &channels, NULL}};

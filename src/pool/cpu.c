@@ -178,13 +178,8 @@ static void propose_rows(const request *r, offers *to) {
 
 static const char *refuse_planes(const request *r) {
     const pool_problem *p = r->problem;
-    int64_t dense = 1;
-    for (int axis = AXES - 1; axis >= 0; dense *= p->axis[axis--].in) {
-        const pool_axis *a = &p->axis[axis];
-        if (a->out > 1 || window_of(a, 0).count < a->in || (a->in > 1 && p->x.axis[axis] != dense))
-            return "each window must be a whole contiguous plane";
-    }
-    return refuse_folds(r);
+    return pools_whole_planes(p, &p->x) ? refuse_folds(r)
+                                        : "each window must be a whole contiguous plane";
 }
 
 static void propose_planes(const request *r, offers *to) {

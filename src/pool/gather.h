@@ -18,6 +18,12 @@ typedef struct tile_axis {
     float *share;           /* and what this axis makes of its average */
 } tile_axis;
 
+/* What gathering a row of dx fetches meanwhile, for the next row of windows. */
+typedef struct errand {
+    const char *from;
+    int64_t pixel_bytes; /* for each pixel of dx */
+} errand;
+
 /* A box of dx in one image. */
 typedef struct dpool_tile {
     const pool_backward_problem *problem;
@@ -25,9 +31,10 @@ typedef struct dpool_tile {
     int64_t number;             /* the index of that plane's first position */
     int64_t channels;
     tile_axis axis[AXES];
-    int64_t pitch;  /* of the codes of a window's channels, or of a row of spread windows */
-    float *scratch; /* row_scratch_floats(), or a plane_room */
-    bool stream;    /* dx is stored past the caches */
+    int64_t pitch;     /* of the codes of a window's channels, or of a row of spread windows */
+    float *scratch;    /* row_scratch_floats(), or a plane_room */
+    bool stream;       /* dx is stored past the caches */
+    errand errands[2]; /* of dy and the indices, if there are indices */
 } dpool_tile;
 
 typedef struct window_row {

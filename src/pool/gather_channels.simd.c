@@ -118,7 +118,12 @@ SIMD_INLINE void gather_as(ops_dtype dtype, bool is_max, const dpool_tile *t, dx
                .accumulate = problem->accumulate,
                .stream =
                    t->stream && streams_whole(r.dx, channels) && dx->axis[WIDTH] % LANES == 0};
-    for (int64_t i = 0; i < a.pixels.count; i++, p.row.code += pixel_codes) {
+    const errand errands[2] = {t->errands[0], t->errands[1]};
+    for (int64_t i = 0, fetched[2] = {0}; i < a.pixels.count; i++, p.row.code += pixel_codes) {
+        UNROLLED_FOR (k, 2)
+            for (; is_max && fetched[k] < (i + 1) * errands[k].pixel_bytes;
+                 fetched[k] += CACHE_LINE)
+                __builtin_prefetch(errands[k].from + fetched[k], 0, 2);
         p.row.dx = (char *)r.dx + i * pixel_bytes;
         p.first = a.first[i], p.end = p.first + a.count[i] * p.skip;
         EACH_BLOCK(dtype, contiguous, channels, gather_block(is_max, &p, b));

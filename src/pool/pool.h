@@ -53,6 +53,18 @@ static inline pool_window window_of(const pool_axis *a, int64_t out) {
                          min64(a->taps, ceil_div(a->in + a->pad_after - start, a->dilation))};
 }
 
+/* Whether each window is a whole plane, which is contiguous under these strides. */
+static inline bool pools_whole_planes(const pool_problem *p, const image_strides *strides) {
+    int64_t dense = 1;
+    for (int axis = AXES - 1; axis >= 0; dense *= p->axis[axis--].in) {
+        const pool_axis *a = &p->axis[axis];
+        if (a->out > 1 || window_of(a, 0).count < a->in ||
+            (a->in > 1 && strides->axis[axis] != dense))
+            return false;
+    }
+    return true;
+}
+
 /* What one axis adds to the divisor of an average. */
 static inline float counted(const pool_problem *p, pool_window w) {
     return p->divisor ? 1 : (float)(p->count_pad ? w.padded_count : w.count);

@@ -134,6 +134,14 @@ TEST(pool_halves_images_of_every_size_and_padding) {
     assert_true(testing_cuda() || solver_has_run("pool_backward.halving"));
 }
 
+TEST(pool_spreads_a_global_average_over_planes_of_every_size) {
+    for (int width = 1; width <= 35; width++)
+        check_case("pool dir=bwd mode=avg n=2 c=19 in=%dx%d out=1 layout=nchw divisor=%d "
+                   "accumulate=%d dtype=%s",
+                   random_between(1, 2), width, 3 * (width % 5 == 0), width % 3 == 0, any_dtype());
+    assert_true(testing_cuda() || solver_has_run("pool_backward.global"));
+}
+
 TEST(pool_random_problems_are_right) {
     for (int done = 0; done < 90;) {
         char keys[OPS_LINE_SIZE / 2], line[OPS_LINE_SIZE];
