@@ -26,7 +26,8 @@ typedef struct pass {
     float low, high;
     bool clamps, stages, trains;
     bool gates, recalls; /* with SiLU; and its dz is read from where measuring kept it */
-    float *staged;       /* a piece's dz */
+    float *staged;       /* a piece's dz... */
+    int64_t first;       /* ...and its place in the row */
 } pass;
 
 SIMD_INLINE pass start_pass(form how, bool across, const channel_sheet *of, float *staged) {
@@ -80,6 +81,7 @@ SIMD_INLINE void stage_piece(ops_dtype dtype, const pass *p, const dnorm_sheet *
 
 /* Makes the place where a piece's dz is kept, if there is one, that of staging. */
 SIMD_INLINE bool aim_at_kept(pass *p, int64_t index, int64_t first) {
+    p->first = first;
     if (p->terms.kept)
         p->staged = p->terms.kept + index * p->terms.kept_row + first;
     return p->terms.kept;
@@ -87,9 +89,9 @@ SIMD_INLINE bool aim_at_kept(pass *p, int64_t index, int64_t first) {
 
 SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
     if (p->recalls)
-        prefetch_floats(p->staged + (at.i & (PIECE - 1)), PIECE * sizeof(float), at.fetched);
+        prefetch_floats(p->staged + (at.i - p->first), PIECE * sizeof(float), at.fetched);
     if (p->stages | p->recalls) /* GCC turns `||` into one load, which keeps `p` in memory */
-        return vf_load(p->staged + (at.i & (PIECE - 1)));
+        return vf_load(p->staged + (at.i - p->first));
     vf dy = load_of(&p->row, DNORM_DY, at);
     if (p->gates)
         return vf_mul(dy, silu_derivative(z_of(p, at, centred), false));
@@ -99,7 +101,7 @@ SIMD_INLINE vf dz_of(const pass *p, lanes_at at, vf centred) {
 SIMD_INLINE vf measured_dz(const pass *p, lanes_at at, vf centred) {
     vf dz = dz_of(p, at, centred);
     if (p->gates && p->terms.kept)
-        vf_store(p->staged + (at.i & (PIECE - 1)), dz);
+        vf_store(p->staged + (at.i - p->first), dz);
     return dz;
 }
 
@@ -149,8 +151,8 @@ SIMD_INLINE void measure_piece(ops_dtype dtype, pass *p, const dnorm_sheet *s, i
     aim_at_kept(p, index, piece.first);
     if (p->stages)
         stage_piece(dtype, p, s, piece.first, end);
-    OVER_RUN(at, dtype, s->contiguous, piece.first, end,
-             p->terms.across ? measure_across(p, at, to) : measure_along(p, at, sums));
+    OVER_PAIRS(at, dtype, IN_ORDER, s->contiguous, piece.first, end,
+               p->terms.across ? measure_across(p, at, to) : measure_along(p, at, sums));
     if (!p->terms.across && (end % SUMMED_ELEMENTS == 0 || end == s->length)) {
         to.plain[index] += vf_sum(sums[0]), to.weighted[index] += vf_sum(sums[1]);
         sums[0] = sums[1] = vf_zero();

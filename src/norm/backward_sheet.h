@@ -71,8 +71,7 @@ SIMD_INLINE void store_gradient_pairs(const row *r, lanes_at at, gradients first
 #define WRITE_GRADIENTS(r, dtype, form, contiguous, first, end, function, ...)                     \
     do {                                                                                           \
         int64_t done = (first);                                                                    \
-        for (const int64_t last = (dtype) != OPS_F32 && (contiguous) ? (end)-PAIR : -1;            \
-             done <= last; done += PAIR)                                                           \
+        for (const int64_t last = (contiguous) ? (end)-PAIR : -1; done <= last; done += PAIR)      \
             store_gradient_pairs(r, of_pair(dtype, form, done, 0),                                 \
                                  function(__VA_ARGS__, of_pair(dtype, form, done, 0)),             \
                                  function(__VA_ARGS__, of_pair(dtype, form, done, 1)));            \
