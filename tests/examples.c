@@ -42,6 +42,8 @@ static const char *const formats[] = {
     "pool mode=avg n=%lld c=32 in=6x5 kernel=3 pad=1 zero_point=1 dtype=u8",
     "pool dir=bwd mode=max n=%lld c=16 in=6x5 kernel=3 stride=2 pad=1 accumulate=1",
     "pool dir=bwd mode=avg n=%lld c=32 in=7x7 out=1",
+    "pool dir=bwd mode=avg n=%lld c=5 in=4x5 out=1 layout=nchw",
+    "pool dir=bwd mode=max n=%lld c=2 in=5x18 kernel=3 stride=2 layout=nchw",
     "pool dir=bwd mode=avg n=%lld c=3 in=6x16 kernel=2 stride=2 layout=nchw",
     "act fn=prelu shape=%lldx8x16",
     "act fn=gelu shape=%lldx64 x.inplace=1",

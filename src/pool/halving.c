@@ -66,6 +66,8 @@ static bool halves(const pool_axis *a) {
 static const char *refuse(const request *r) {
     const pool_backward_problem *b = r->problem;
     const pool_problem *p = &b->pool;
+    if (r->reproducible)
+        return "whether its scratch fits a workspace limit depends on the threads";
     if (p->mode != OPS_POOL_MAX || p->index_dtype || p->axis[DEPTH].in > 1 ||
         p->axis[DEPTH].out > 1 || !halves(&p->axis[HEIGHT]) || !halves(&p->axis[WIDTH]))
         return "it is for a 3x3 maximum at a stride of 2, padded by at most 1, without indices";
