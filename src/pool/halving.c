@@ -82,7 +82,8 @@ static int64_t channels_of_item(const pool_backward_problem *b, const machine *m
     const int64_t for_threads =
         min64(channels / FEWEST_CHANNELS, ceil_div(m->threads, b->pool.batch));
     const int64_t parts = max64(ceil_div(channels, MOST_CHANNELS), for_threads);
-    return has_contiguous_channels(b) ? split_evenly(channels, MAX_LANES, parts, 0).count : 1;
+    return has_contiguous_channels(b) ? max64(split_evenly(channels, MAX_LANES, parts, 0).count, 1)
+                                      : 1;
 }
 
 static void propose(const request *r, offers *to) {
@@ -91,10 +92,10 @@ static void propose(const request *r, offers *to) {
     const int64_t channels = channels_of_item(r->problem, r->machine);
     const int64_t steps =
         channels > 1 ? (width / 2 + 1) * ceil_div(channels, lanes) : ceil_div(width, 2 * lanes);
+    const int64_t cycles = (rows / 2 + 1) * (steps * STEP_CYCLES + ROW_CYCLES);
     config c = {.knob[KNOB_CHANNELS] = channels,
                 .slot_bytes = halving_scratch_floats(p, channels) * (int64_t)sizeof(float)};
-    spread(&c, r->machine, p->batch * ceil_div(p->channels, channels),
-           (double)((rows / 2 + 1) * (steps * STEP_CYCLES + ROW_CYCLES)));
+    spread(&c, r->machine, p->batch * ceil_div(p->channels, channels), (double)cycles);
     offer_both_stores(to, c, KNOB_STREAM,
                       p->batch * p->channels * rows * width * dtypes[p->dtype].bytes / 2);
 }
