@@ -48,13 +48,13 @@ static void offer_parts(const request *r, offers *to, config c) {
     gemm_view v = view_of(p, NULL, 0, c.knob[KNOB_SWAP]);
     bool by_rows = !c.format.layout && v.operand[PRODUCT_W].row != 1;
     double bytes = c.format.layout ? 4 : dtypes[v.operand[PRODUCT_W].dtype].bytes;
-    bool far = (double)v.n * (double)v.k * bytes > (double)m->l2_bytes / 2;
+    bool waits_for_b = (double)v.n * (double)v.k * bytes > (double)m->l2_bytes / 2;
     int64_t most = min64(ceil_div(v.n, NARROWEST_PART), ceil_div(v.n, col_unit(m, &c)));
     for (int64_t wanted = ceil_div(v.n, WIDEST_PART), parts = 0; parts < most; wanted = parts * 2) {
         parts = min64(wanted > 1 ? round_up(wanted, m->threads) : 1, most);
         int64_t cols = round_up(split_evenly(v.n, col_unit(m, &c), parts, 0).count, m->lanes);
         double arithmetic = (0.3 + (by_rows ? 0.7 : 0.5) * (double)v.m) / m->lanes;
-        double memory = far ? 0.04 * bytes * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
+        double memory = waits_for_b ? 0.04 * bytes * (by_rows ? 1 + 256.0 / (double)cols : 1) : 0;
         double each =
             fmax(arithmetic, memory) * (c.format.layout ? panel_waste(m, &c, v.m, cols) : 1);
         double per_sum = c.format.layout || by_rows ? 1 : 6;

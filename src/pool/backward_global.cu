@@ -53,13 +53,9 @@ __global__ __launch_bounds__(THREADS) void spread(const __grid_constant__ global
     }
 }
 
-int64_t pixels_of(const pool_problem &p) {
-    return p.axis[DEPTH].in * p.axis[HEIGHT].in * p.axis[WIDTH].in;
-}
-
 bool has_dense_images(const pool_problem &p, const image_strides &s, int64_t pixels_apart) {
     return pixel_stride(p, s) == pixels_apart &&
-           (p.batch == 1 || s.image == p.channels * pixels_of(p));
+           (p.batch == 1 || s.image == p.channels * input_pixels(&p));
 }
 
 bool takes_nhwc(const request *r) {
@@ -71,7 +67,7 @@ bool takes_nhwc(const request *r) {
 bool takes_nchw(const request *r) {
     const pool_backward_problem *b = (const pool_backward_problem *)r->problem;
     const pool_problem &p = b->pool;
-    const int64_t pixels = pixels_of(p), run = chunk_elements(p.dtype);
+    const int64_t pixels = input_pixels(&p), run = chunk_elements(p.dtype);
     return b->dx.channel == pixels && has_dense_images(p, b->dx, 1) && pixels >= run &&
            p.batch * p.channels * pixels % run == 0;
 }
@@ -87,23 +83,21 @@ const char *refuse(const request *r) {
 
 void propose(const request *r, offers *to) {
     const pool_problem &p = *(const pool_problem *)r->problem;
-    offer_streaming(r, to, takes_nhwc(r), (double)(p.batch * p.channels * pixels_of(p)), p.dtype);
+    offer_streaming(r, to, takes_nhwc(r), (double)(p.batch * p.channels * input_pixels(&p)),
+                    p.dtype);
 }
 
 ops_status run(const launch *l) {
     const pool_backward_problem *b = (const pool_backward_problem *)l->problem;
     const pool_problem &p = b->pool;
-    float divisor = p.divisor ? (float)p.divisor : 1;
-    for (const pool_axis &a : p.axis)
-        divisor *= counted(&p, window_of(&a, 0));
     const global_job job = {l->data[DPOOL_DY],
                             l->data[DPOOL_DX],
-                            p.batch * p.channels * pixels_of(p) / chunk_elements(p.dtype),
+                            p.batch * p.channels * input_pixels(&p) / chunk_elements(p.dtype),
                             p.y.image,
                             p.y.channel,
-                            pixels_of(p),
+                            input_pixels(&p),
                             p.channels,
-                            1 / divisor,
+                            1 / global_divisor(&p),
                             b->accumulate};
     return with_float_type(p.dtype, [&](auto zero) {
         using T = decltype(zero);

@@ -3,6 +3,7 @@
 
 #include "core/streaming.h"
 #include "core/view.h"
+#include "simd/fence.h"
 
 static bool is_whole(const pool_axis *a) {
     return a->out == 1 && a->taps == a->in && a->dilation == 1 && !a->pad_before && !a->pad_after;
@@ -249,7 +250,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
         }
     }
     if (w.tile.stream)
-        r->planes->fence();
+        finish_streaming(r->launch->machine);
 }
 
 ops_status run_dpool_tiles(const launch *l) {

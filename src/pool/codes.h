@@ -106,7 +106,7 @@ SIMD_INLINE uint32_t code_within(uint64_t plane, uint64_t position) {
 SIMD_INLINE void read_codes(const dpool_tile *t, int64_t offset, int64_t step, int64_t number_step,
                             int64_t count, uint32_t *codes) {
     const pool_problem *p = &t->problem->pool;
-    const uint64_t plane = (uint64_t)(p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in);
+    const uint64_t plane = (uint64_t)input_pixels(p);
     const int64_t *wide = t->data[DPOOL_INDICES];
     const int32_t *narrow = t->data[DPOOL_INDICES];
     const bool is_wide = p->index_dtype == OPS_S64;

@@ -88,8 +88,7 @@ static void offer_tiles(const request *r, offers *to, tiling how) {
     int64_t tiles = count_tiles(p, c.knob);
     spread(&c, r->machine, tiles, cycles / (double)tiles);
     /* It is mostly x that pushes y out of the caches. */
-    int64_t inputs =
-        p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in * p->batch * p->channels;
+    int64_t inputs = input_pixels(p) * p->batch * p->channels;
     if (how.can_stream)
         offer_both_stores(to, c, KNOB_STREAM,
                           (inputs + slices * height * width * p->channels) *

@@ -70,7 +70,6 @@ static inline int64_t row_scratch_floats(const pool_axis *a, int64_t windows) {
 typedef struct plane_kernels {
     void (*start)(const dpool_tile *t); /* prepares the scratch for a task's tiles */
     void (*average)(const dpool_tile *t), (*maximum)(const dpool_tile *t);
-    void (*fence)(void); /* after the streamed stores of any method */
 } plane_kernels;
 SIMD_DECLARE(plane_kernels, plane_kernels);
 

@@ -8,18 +8,12 @@ enum {
     PLANE_CYCLES = 5
 };
 
-static int64_t area_of(const pool_problem *p) {
-    return p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in;
-}
-
 static void run_task(const void *state, int64_t task, void *slot) {
     (void)slot;
     const launch *l = state;
     const pool_backward_problem *b = l->problem;
     const pool_problem *p = &b->pool;
-    float share = p->divisor ? 1 / (float)p->divisor : 1;
-    for (int axis = 0; axis < AXES; axis++)
-        share /= counted(p, window_of(&p->axis[axis], 0));
+    const float share = 1 / global_divisor(p);
     const view dx = {l->data[DPOOL_DX], p->dtype, b->dx.channel, b->dx.image},
                dy = {l->data[DPOOL_DY], p->dtype, p->y.channel, p->y.image};
     const range planes = items_of_task(l, p->batch * p->channels, task);
@@ -27,7 +21,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
         const int64_t channel = i % p->channels, image = i / p->channels;
         count = min64(p->channels - channel, end - i);
         SIMD_PICK(global_kernels, l->machine)
-            ->fill(view_at(dx, channel, image), view_at(dy, channel, image), count, area_of(p),
+            ->fill(view_at(dx, channel, image), view_at(dy, channel, image), count, input_pixels(p),
                    share, b->accumulate);
     }
 }
@@ -41,14 +35,14 @@ static const char *refuse(const request *r) {
     const pool_backward_problem *b = r->problem;
     if (b->pool.mode != OPS_POOL_AVERAGE || !pools_whole_planes(&b->pool, &b->dx))
         return "it is for an average over whole contiguous planes";
-    return area_of(&b->pool) > LARGEST_AREA ? "a plane must have at most 512 elements" : NULL;
+    return input_pixels(&b->pool) > LARGEST_AREA ? "a plane must have at most 512 elements" : NULL;
 }
 
 static void propose(const request *r, offers *to) {
     const pool_problem *p = r->problem;
     config c = {0};
     spread(&c, r->machine, p->batch * p->channels,
-           (double)(ceil_div(area_of(p), r->machine->lanes) * VECTOR_CYCLES + PLANE_CYCLES));
+           (double)(ceil_div(input_pixels(p), r->machine->lanes) * VECTOR_CYCLES + PLANE_CYCLES));
     offer(to, &c);
 }
 

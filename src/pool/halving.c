@@ -2,7 +2,7 @@
 
 #include "core/streaming.h"
 #include "core/view.h"
-#include "pool/gather.h"
+#include "simd/fence.h"
 
 #include <string.h>
 
@@ -51,7 +51,7 @@ static void run_task(const void *state, int64_t task, void *slot) {
         kernels->image(&image);
     }
     if (stream)
-        SIMD_PICK(plane_kernels, l->machine)->fence();
+        finish_streaming(l->machine);
 }
 
 static ops_status run(const launch *l) {

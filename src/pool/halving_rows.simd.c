@@ -19,15 +19,15 @@ SIMD_INLINE vf load_padded(ops_dtype dtype, bool whole, const void *row, int64_t
                                columns - i, vf_set(rest));
 }
 
-SIMD_INLINE vf lanes_from(vf a, vf b, uint32_t first) {
-    return vf_pick(a, b, (vbits)(lane_codes() + first));
+SIMD_INLINE vf lanes_from(vf a, vf b, int32_t first) {
+    return vf_pick(a, b, lane_places() + first);
 }
 
 SIMD_INLINE leader search_row(ops_dtype dtype, bool padded, bool whole, const void *x,
                               int64_t columns, int64_t i, vf *last_odds) {
     const vf low = load_padded(dtype, whole, x, i, columns, -INFINITY),
              high = load_padded(dtype, whole, x, i + LANES, columns, -INFINITY);
-    const vf evens = vf_evens(low, high), odds = vf_pick(low, high, (vbits)(2 * lane_codes() + 1));
+    const vf evens = vf_evens(low, high), odds = vf_odds(low, high);
     prefetch_as(dtype, float_at(dtype, x, i), AHEAD_BYTES, PAIR);
     if (padded) {
         const vf left = lanes_from(*last_odds, odds, LANES - 1);
@@ -54,16 +54,16 @@ SIMD_INLINE void store_step_of(ops_dtype dtype, bool padded, bool whole, const s
         padded ? last.tap[1] : vf_add(own.tap[0], lanes_from(last.tap[2], own.tap[2], LANES - 1));
     const vf odds =
         padded ? vf_add(last.tap[2], lanes_from(last.tap[0], own.tap[0], 1)) : own.tap[1];
-    const vbits zip = (vbits)(lane_codes() / 2 + lane_codes() % 2 * LANES);
-    const vf low = vf_pick(evens, odds, zip), high = vf_pick(evens, odds, zip + LANES / 2);
+    vf dx[2];
+    vf_zip(evens, odds, dx);
     i -= padded ? PAIR : 0;
     if (i < 0)
         return;
     if (whole || i + PAIR <= s->columns[row])
-        store_gradient_pair(whole_vector(dtype, i), s->dx[row], low, high, s->accumulate,
+        store_gradient_pair(whole_vector(dtype, i), s->dx[row], dx[0], dx[1], s->accumulate,
                             s->stream);
     else
-        store_part(dtype, s, row, i, low), store_part(dtype, s, row, i + LANES, high);
+        store_part(dtype, s, row, i, dx[0]), store_part(dtype, s, row, i + LANES, dx[1]);
 }
 
 SIMD_INLINE void take_step(ops_dtype dtype, bool padded, bool whole, const strip *s, float *scratch,

@@ -363,8 +363,8 @@ SIMD_INLINE float reduce_plane(ops_dtype dtype, bool is_max, const void *x, int6
 
 static void pool_planes(const pool_tile *t) {
     const pool_problem *p = t->problem;
-    int64_t count = p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in;
-    float divisor = band_of(t, 0, 0).divisor * counted(p, window_of(&p->axis[WIDTH], 0));
+    int64_t count = input_pixels(p);
+    float divisor = global_divisor(p);
     const int64_t end = t->channels.first + t->channels.count;
     for (int64_t first = t->channels.first; first < end; first += LANES) {
         float y[LANES] = {0};

@@ -8,9 +8,7 @@
 #include <math.h>
 
 SIMD_INLINE vcodes lane_codes(void) {
-    static const uint32_t numbers[MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                8, 9, 10, 11, 12, 13, 14, 15};
-    return load_codes(numbers);
+    return (vcodes)lane_places();
 }
 
 /* The lanes of a short row's vector that lie past its end become `rest`. Tells whether the row may
@@ -39,11 +37,8 @@ SIMD_INLINE bool widen_row(ops_dtype dtype, const void *from, int64_t step, int6
 /* Tap `tap` of a vector of windows. Loads that straddle cache lines take twice as long, so with
  * AVX-512 an odd tap shares those of the one before. */
 SIMD_INLINE vf load_tap(int64_t stride, const float *from, int64_t tap) {
-#if defined(OPS_SIMD_AVX512_H) && !defined(OPS_EMULATE_AVX512)
-    if (stride == 2 && tap % 2)
-        return _mm512_permutex2var_ps(vf_load(from + tap - 1), (vi)(2 * lane_codes() + 1),
-                                      vf_load(from + tap - 1 + LANES));
-#endif
+    if (sizeof(vf) == CACHE_LINE && stride == 2 && tap % 2)
+        return vf_odds(vf_load(from + tap - 1), vf_load(from + tap - 1 + LANES));
     return stride == 2 ? vf_evens(vf_load(from + tap), vf_load(from + tap + LANES))
                        : vf_gather_upto(from + tap, stride, LANES);
 }

@@ -227,8 +227,4 @@ static void start(const dpool_tile *t) {
         p.x_ring[i] = -INFINITY;
 }
 
-static void fence(void) {
-    stream_fence();
-}
-
-const plane_kernels SIMD_NAME(plane_kernels) = {start, average_plane, maximum_plane, fence};
+const plane_kernels SIMD_NAME(plane_kernels) = {start, average_plane, maximum_plane};

@@ -53,6 +53,10 @@ static inline pool_window window_of(const pool_axis *a, int64_t out) {
                          min64(a->taps, ceil_div(a->in + a->pad_after - start, a->dilation))};
 }
 
+static inline int64_t input_pixels(const pool_problem *p) {
+    return p->axis[DEPTH].in * p->axis[HEIGHT].in * p->axis[WIDTH].in;
+}
+
 /* Whether each window is a whole plane, which is contiguous under these strides. */
 static inline bool pools_whole_planes(const pool_problem *p, const image_strides *strides) {
     int64_t dense = 1;
@@ -68,6 +72,14 @@ static inline bool pools_whole_planes(const pool_problem *p, const image_strides
 /* What one axis adds to the divisor of an average. */
 static inline float counted(const pool_problem *p, pool_window w) {
     return p->divisor ? 1 : (float)(p->count_pad ? w.padded_count : w.count);
+}
+
+/* The divisor of an average that has one window. */
+static inline float global_divisor(const pool_problem *p) {
+    float divisor = p->divisor ? (float)p->divisor : 1;
+    for (int axis = 0; axis < AXES; axis++)
+        divisor *= counted(p, window_of(&p->axis[axis], 0));
+    return divisor;
 }
 
 /* For taking apart the number of a tile. */

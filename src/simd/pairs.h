@@ -134,15 +134,15 @@ SIMD_INLINE vf vf_swap_neighbours(vf x) {
 
 /* Puts a pair that is in order into the order in which `dtype` is loaded in ANY_ORDER. */
 SIMD_INLINE void reorder_pair(ops_dtype dtype, vf x[2]) {
-    vf odds = vf_evens(vf_swap_neighbours(x[0]), vf_swap_neighbours(x[1]));
+    vf odds = vf_odds(x[0], x[1]);
     if (dtype == OPS_BF16)
         x[0] = vf_evens(x[0], x[1]), x[1] = odds;
 }
 
 /* Undoes that. */
 SIMD_INLINE void restore_pair(ops_dtype dtype, vf x[2]) {
-    for (int turns = 2; turns < PAIR; turns *= 2) /* each rotates the bits of a place by one */
-        reorder_pair(dtype, x);
+    if (dtype == OPS_BF16)
+        vf_zip(x[0], x[1], x);
 }
 
 SIMD_INLINE void store_pair_as(ops_dtype dtype, pair_form form, void *to, vf first, vf second) {

@@ -28,6 +28,8 @@
 
 #include "core/isa.h"
 
+#include <string.h>
+
 #define SIMD_JOIN(table, isa) table##_##isa
 #define SIMD_EXPAND_AND_JOIN(table, isa) SIMD_JOIN(table, isa)
 #define SIMD_NAME(table) SIMD_EXPAND_AND_JOIN(table, SIMD_ISA)
@@ -61,6 +63,14 @@ static inline vf vf_by_lane(float (*function)(float), vf x) {
 /* The bits of a vf, for the compiler's own vector operators. */
 typedef int32_t vbits __attribute__((vector_size(sizeof(vf))));
 
+/* 0, 1, 2, ... */
+SIMD_INLINE vbits lane_places(void) {
+    static const int32_t places[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vbits lanes;
+    memcpy(&lanes, places, sizeof lanes);
+    return lanes;
+}
+
 /* Lanes of a and b, numbered as if b followed a. Constant numbers make it one or two shuffles. */
 SIMD_INLINE vf vf_pick(vf a, vf b, vbits numbers) {
 #ifdef __clang__
@@ -71,6 +81,16 @@ SIMD_INLINE vf vf_pick(vf a, vf b, vbits numbers) {
 #else
     return __builtin_shuffle(a, b, numbers);
 #endif
+}
+
+SIMD_INLINE vf vf_odds(vf a, vf b) {
+    return vf_pick(a, b, 2 * lane_places() + 1);
+}
+
+/* Undoes vf_evens and vf_odds. */
+SIMD_INLINE void vf_zip(vf evens, vf odds, vf both[2]) {
+    const vbits turns = lane_places() / 2 + lane_places() % 2 * LANES;
+    both[0] = vf_pick(evens, odds, turns), both[1] = vf_pick(evens, odds, turns + LANES / 2);
 }
 
 /* A bit for each lane in which a comparison held. */
