@@ -8,7 +8,7 @@
 
 template <typename T, int N>
 struct channel_terms {
-    using words = packet<uint32_t, sizeof(T) * N / 4>;
+    using words = std::conditional_t<N == 1, T, packet<uint32_t, sizeof(T) * N / 4>>;
 
     float scale[N], bias[N];
 

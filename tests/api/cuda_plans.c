@@ -63,6 +63,15 @@ TEST(odd_sizes_stay_on_tensor_cores_through_aligned_copies) {
     assert_string_equal(choose(&h100, 0, line).solver, "gemm.mma");
 }
 
+TEST(channels_first_and_thin_products_are_read_in_place) {
+    const char *pointwise = "conv n=32 c=256 in=56x56 k=64 kernel=1 layout=nchw dtype=f16";
+    assert_int_equal(assert_chooses(&h100, pointwise, "conv.wgmma").workspace_bytes, 0);
+    assert_chooses(&h100, "conv n=32 c=96 in=56x56 k=96 groups=96 kernel=3 layout=nchw",
+                   "conv.cuda_planes");
+    assert_chooses(&h100, "gemm m=4096 n=1 k=1024", "gemm.few_rows");
+    assert_chooses(&h100, "gemm m=16 n=4096 k=4096 tb=1", "gemm.few_rows");
+}
+
 TEST(a_small_deep_product_is_split_unless_it_must_be_reproducible) {
     ops_choice split = choose(&h100, SIZE_MAX, "gemm m=64 n=64 k=65536 tb=1 dtype=f16");
     assert_true(split.tasks >= h100.processors / 4);

@@ -32,6 +32,27 @@ TEST(sliding_filters_cover_every_edge) {
     assert_true(solver_has_run("conv.cuda_depthwise"));
 }
 
+TEST(planes_cover_every_edge) {
+    need_gpu();
+    for (int trial = 0; trial < 54; trial++) {
+        int taps = 3 + trial % 3 * 2, groups = random_between(2, 9), stride = 1 + trial % 2;
+        check_case("conv n=%d c=%d k=%d groups=%d in=%dx%d kernel=%dx%d stride=%dx%d dilation=1x%d "
+                   "pad=%dx%d transposed=%d layout=nchw packed=%d dtype=%s %s",
+                   random_between(1, 3), groups, groups * random_between(1, 2), groups,
+                   random_between(taps + 2, 36), random_between(16, 40), taps, random_between(1, 7),
+                   stride, random_between(1, 2), random_between(1, 2), random_between(0, 3),
+                   random_between(0, 3), trial % 8 == 0, random_between(0, 1),
+                   RANDOM_WORD("f32", "f16", "bf16"), random_epilogue());
+    }
+    for (int trial = 0; trial < 24; trial++)
+        check_case("conv n=2 c=5 k=%d groups=5 in=%d kernel=%d stride=%d dilation=%d pad=%d "
+                   "transposed=%d layout=nchw dtype=%s %s",
+                   5 * random_between(1, 2), random_between(13, trial % 3 ? 300 : 15),
+                   random_between(1, 7), 1 + trial % 2, random_between(1, 2), random_between(0, 4),
+                   trial % 8 == 0, RANDOM_WORD("f32", "f16", "bf16"), random_epilogue());
+    assert_true(solver_has_run("conv.cuda_planes"));
+}
+
 TEST(groups_share_tensor_cores) {
     need_gpu();
     for (int size = 1; size <= 32; size *= 2)

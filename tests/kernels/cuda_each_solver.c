@@ -64,6 +64,7 @@ SOLVER_TEST(mma_int8, "gemm.mma", "gemm m=70 n=80 k=141 dtype=s8" REQUANTIZED)
 SOLVER_TEST(fma_by_columns, "gemm.fma", "gemm m=70 n=72 k=136")
 SOLVER_TEST(fma_by_words, "gemm.fma", "gemm m=70 n=67 k=71 tb=1 beta=1")
 SOLVER_TEST(few_rows_along, "gemm.few_rows", "gemm m=3 n=37 k=1032 tb=1 dtype=bf16")
+SOLVER_TEST(few_rows_in_bands, "gemm.few_rows", "gemm m=11 n=37 k=1032 tb=1")
 SOLVER_TEST(few_rows_across, "gemm.few_rows", "gemm m=1 n=136 k=1032")
 SOLVER_TEST(direct_fp8, "gemm.cuda_direct",
             "gemm m=9 n=21 k=37 dtype=e4m3 a_scale=1 scale=1 y_scale=1 output=e4m3")
@@ -92,6 +93,8 @@ SOLVER_TEST(conv_depthwise_7x7, "conv.cuda_depthwise",
             "conv c=16 k=16 groups=16 in=9x11 kernel=7 pad=3 residual=1 dtype=f16")
 SOLVER_TEST(conv_grouped, "conv.cuda_grouped",
             "conv n=2 c=32 k=32 groups=8 in=9x9 kernel=3 pad=1 dtype=f16")
+SOLVER_TEST(conv_planes, "conv.cuda_planes",
+            "conv n=2 c=6 k=6 groups=6 in=9x11 kernel=3 pad=1 layout=nchw")
 SOLVER_TEST(conv_narrow, "conv.cuda_narrow", "conv n=2 c=6 k=9 groups=3 in=7x9 kernel=3 pad=1")
 SOLVER_TEST(conv_depthwise_int8, "conv.cuda_depthwise_int8",
             "conv n=2 c=24 k=24 groups=24 in=7x9 kernel=3 pad=1 dtype=u8 x_scale=1 "

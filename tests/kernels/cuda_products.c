@@ -53,6 +53,38 @@ GPU_TEST(gemm_of_few_rows_is_right) {
     assert_true(solver_has_run("gemm.few_rows"));
 }
 
+GPU_TEST(gemm_of_few_columns_is_right) {
+    for (int i = 0; i < TYPES; i++)
+        for (int n = 1; n <= 4; n += 1 + i % 2) {
+            check_case("gemm m=37 n=%d k=2056 tb=1 bias=1 act=gelu %s", n, types[i]);
+            check_case("gemm m=136 n=%d k=1029 ta=1 batch=2 residual=1 scale=1 %s", n, types[i]);
+            check_exact_case("gemm m=9 n=%d k=21 packed=1 beta=1 %s", n, types[i]);
+        }
+}
+
+GPU_TEST(f32_gemm_takes_bands_of_rows) {
+    for (int few = 5; few <= 32; few += 9) {
+        check_case("gemm m=%d n=37 k=2058 tb=1 a.strides=2060x1 packed=1 bias=1 act=gelu", few);
+        check_case("gemm m=%d n=136 k=1029 batch=2 residual=1", few);
+        check_exact_case("gemm m=70 n=%d k=520 beta=1 bias=1", few);
+    }
+}
+
+GPU_TEST(pointwise_conv_with_channels_first_is_right) {
+    static const char *const layers[] = {
+        "c=72 k=40 in=16x13",
+        "c=24 k=136 in=200 bias=1 act=relu packed=1",
+        "c=19 k=21 in=4x6x10 scale=1 bias=1 residual=1 act=silu",
+        "c=1096 k=16 in=16x12 beta=1 y.dtype=f32",
+        "c=1096 k=136 in=16x12 bias=1",
+        "c=8 k=8 in=16x13 x.strides=4000x216x13x1 y.strides=-2000x209x13x1",
+        "c=16 k=24 in=16x13 residual=1 residual.strides=4992x1x24x384",
+        "c=16 k=24 in=16x13 transposed=1"};
+    for (int i = 0; i < LENGTH(layers); i++)
+        for (int type = 0; type < TYPES; type++)
+            check_case("conv n=3 kernel=1 layout=nchw %s %s", layers[i], types[type]);
+}
+
 GPU_TEST(gemm_layouts_are_right) {
     static const char *const layouts[] = {
         "n=72 a.offset=1 b.offset=3 y.offset=1 bias=1 bias.offset=1",

@@ -119,6 +119,31 @@ static void lower_axis(const conv_axis *a, const axis_part *part, int axis, int6
     }
 }
 
+static bool has_dense_planes(const conv_problem *c, const image_strides *s) {
+    int64_t dense = 1;
+    for (int axis = AXES - 1; axis >= 0; dense *= c->axis[axis--].out)
+        if (c->axis[axis].out > 1 && s->axis[axis] != dense)
+            return false;
+    return s->channel >= dense;
+}
+
+/* With the channels first, each image of a pointwise convolution is a matrix by itself. Tiles then
+ * end with the image, which wastes too much of them on a small one. */
+static bool has_matrix_images(const conv_problem *c, const gpu_product *p) {
+    enum { FEWEST_PIXELS = 192 };
+    const int64_t pixels = conv_pixels(c);
+    return c->batch > 1 && c->groups == 1 && p->epilogue.form == FORM_FLOAT && c->filters > 1 &&
+           has_dense_planes(c, &c->x) && has_dense_planes(c, &c->y) && pixels >= FEWEST_PIXELS &&
+           pixels % chunk_elements(p) == 0;
+}
+
+static void batch_images(gpu_product *p) {
+    p->m /= p->images;
+    p->batch_axes = 1, p->batches = p->batch_shape[0] = p->images, p->images = 1;
+    for (int i = 0; i < QUANTIZED_OPERANDS; i++)
+        p->operand[i].batch[0] = p->operand[i].by_pixel ? p->operand[i].pixel[IMAGE_AXIS] : 0;
+}
+
 static void lower(const void *problem, bool packed, int64_t index, gpu_product *p) {
     const conv_problem *c = problem;
     filter_strides w = weight_strides(c, packed);
@@ -141,7 +166,7 @@ static void lower(const void *problem, bool packed, int64_t index, gpu_product *
     p->operand[PRODUCT_RESIDUAL] = image_matrix(c, &c->residual, c->filters);
     p->operand[PRODUCT_Y] = image_matrix(c, &c->y, c->filters);
 
-    int64_t sizes[] = {[IMAGE_AXIS] = c->batch};
+    int64_t sizes[IMAGE_AXIS + 1];
     bool pointwise = true;
     for (int axis = 0; axis < AXES; index /= count_phases(c, axis++)) {
         const conv_axis *a = &c->axis[axis];
@@ -154,7 +179,11 @@ static void lower(const void *problem, bool packed, int64_t index, gpu_product *
         pointwise &= own->taps == 1 && own->stride == 1 && own->pad == 0 && own->in == own->out;
     }
     /* The phases share one aligned copy of x, so they must all describe it alike. */
-    if (pointwise && parts(c) == 1)
+    pointwise &= parts(c) == 1;
+    if (pointwise && has_matrix_images(c, p))
+        batch_images(p);
+    sizes[IMAGE_AXIS] = p->images;
+    if (pointwise)
         simplify_rows(&p->operand[PRODUCT_X], sizes);
     simplify_rows(&p->operand[PRODUCT_RESIDUAL], sizes);
     simplify_rows(&p->operand[PRODUCT_Y], sizes);

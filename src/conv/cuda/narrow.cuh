@@ -110,7 +110,7 @@ DEVICE void store_word_if(bool wanted, void *to, uint32_t word) {
         "l"(to), "r"(word));
 }
 
-/* The epilogue for N neighbouring channels, of a call that refuse_chunks() accepts. */
+/* The epilogue for N neighbouring channels; for several, refuse_chunks() must accept the call. */
 template <typename T, int N>
 struct channel_epilogue : channel_terms<T, N> {
     DEVICE channel_epilogue(const narrow_job &job, int channel)

@@ -9,7 +9,7 @@
 
 enum { NARROW_CHANNELS = 32 };
 
-extern const solver conv_cuda_depthwise, conv_cuda_grouped, conv_cuda_narrow;
+extern const solver conv_cuda_depthwise, conv_cuda_grouped, conv_cuda_narrow, conv_cuda_planes;
 extern const weight_layout narrow_weights;
 
 /* Whether there are zeros between the pixels of that plain convolution. */

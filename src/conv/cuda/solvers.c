@@ -8,7 +8,8 @@ static ops_status check_types(const void *untyped) {
     return check_cuda_product_types(&EPILOGUE_ARGS(args), args->x, args->w);
 }
 
-extern const solver conv_cuda_depthwise, conv_cuda_grouped, conv_cuda_narrow, conv_cuda_few_filters;
+extern const solver conv_cuda_depthwise, conv_cuda_grouped, conv_cuda_narrow, conv_cuda_planes,
+    conv_cuda_few_filters;
 
 LOWERED_SOLVER(first_layer, "conv.first_layer", conv_lowering, first_layer_engine);
 LOWERED_SOLVER(few_channels, "conv.few_channels", conv_lowering, few_channels_engine);
@@ -25,6 +26,7 @@ static ops_status check_quantized_types(const void *args) {
 static const solver *const solvers[] = {&conv_cuda_depthwise,
                                         &conv_cuda_grouped,
                                         &conv_cuda_narrow,
+                                        &conv_cuda_planes,
                                         &first_layer,
                                         &conv_cuda_few_filters,
                                         &wgmma,

@@ -151,6 +151,11 @@ DEVICE void read_fragment(const device_product &p, int which, const place &at, F
                         pair);
             use(2 * i, pair[0]), use(2 * i + 1, pair[1]);
         }
+    } else if (a.col == 0) {
+        const float terms[] = {load_float(dtype, a.data, rows[0]),
+                               load_float(dtype, a.data, rows[1])};
+        UNROLLED_FOR (i, FRAGMENT_VALUES)
+            use(i, terms[i / 2 % 2]);
     } else {
         UNROLLED_FOR (h, 2)
             each_value(at, h, a.col, [&](int i, int64_t offset) {

@@ -80,6 +80,11 @@ bool stores_byte_rows(const gpu_product *p) {
            has_aligned_rows(p, PRODUCT_Y) && p->n % CHUNK_BYTES == 0;
 }
 
+bool can_transpose(const gpu_product *p) {
+    return !p->operand[PRODUCT_X].by_pixel && !p->operand[PRODUCT_RESIDUAL].by_pixel &&
+           !p->operand[PRODUCT_Y].by_pixel;
+}
+
 gpu_product transposed_product(const gpu_product *p) {
     gpu_product t = *p;
     t.m = p->n, t.n = p->m;

@@ -103,7 +103,8 @@ ending choose_ending(const gpu_product *p);
 bool has_plain_quantized_terms(const gpu_product *p);
 bool stores_byte_rows(const gpu_product *p);
 
-/* The product whose x is p's w, and whose y is the transpose of p's. Nothing may be by_pixel. */
+/* The product whose x is p's w, and whose y is the transpose of p's, if nothing is by_pixel. */
+bool can_transpose(const gpu_product *p);
 gpu_product transposed_product(const gpu_product *p);
 
 /* Whether there is a bias, and all rows share it. */

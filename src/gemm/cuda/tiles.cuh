@@ -279,7 +279,7 @@ template <int SIDE>
 constexpr int STAGES = SIDE == LARGE_TILE ? 2 : 4;
 
 template <typename Multiplier, int SIDE>
-__global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : 3)
+__global__ void __launch_bounds__(TILE_THREADS, SIDE == LARGE_TILE ? 2 : SMALL_TILES_AT_ONCE)
     square_tiles(const __grid_constant__ device_product p, const __grid_constant__ tile_grid g) {
     using T = typename Multiplier::element;
     constexpr int ACROSS = SIDE / FRAGMENT_COLS, STRIPS = ACROSS * ACROSS;

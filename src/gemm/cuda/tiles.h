@@ -4,8 +4,8 @@
 
 #include "gemm/cuda/engine.h"
 
-/* The sides of the two square tiles. */
-enum { SMALL_TILE = 64, LARGE_TILE = 128 };
+/* The sides of the two square tiles, and how many small ones a processor holds. */
+enum { SMALL_TILE = 64, LARGE_TILE = 128, SMALL_TILES_AT_ONCE = 3 };
 
 /* A true f32 sum of more steps than this is added up in blocks, so that its rounding errors do not
  * pile up. Only a small tile has the registers for that. */

@@ -83,23 +83,29 @@ static bool has_mappable_columns(const gpu_product *p, int operand) {
 }
 
 /* An f32 w that lies across the depth is read in place as the x of the transposed product. */
-static bool runs_transposed(const gpu_product *p) {
-    if (element_bytes(p, PRODUCT_W) != 4 || p->operand[PRODUCT_X].by_pixel ||
-        p->operand[PRODUCT_Y].by_pixel || has_mappable_rows(p, PRODUCT_W) ||
+static bool reads_w_transposed(const gpu_product *p) {
+    if (element_bytes(p, PRODUCT_W) != 4 || !can_transpose(p) || has_mappable_rows(p, PRODUCT_W) ||
         !has_mappable_rows(p, PRODUCT_X))
         return false;
     gpu_product t = transposed_product(p);
     return has_mappable_columns(&t, PRODUCT_X) && choose_ending(&t) == ENDING_TRANSPOSED;
 }
 
+/* A 16-bit y with contiguous columns is stored in whole rows of that product. */
+static bool writes_y_transposed(const gpu_product *p) {
+    const gpu_matrix *y = &p->operand[PRODUCT_Y];
+    return element_bytes(p, PRODUCT_X) == 2 && can_transpose(p) && y->row == 1 && y->col != 1;
+}
+
 gpu_product as_wgmma_runs(const gpu_product *p) {
-    return runs_transposed(p) ? transposed_product(p) : *p;
+    return reads_w_transposed(p) || writes_y_transposed(p) ? transposed_product(p) : *p;
 }
 
 static bool reads(const gpu_product *p, int operand) {
     if (p->operand[operand].by_pixel)
         return has_mappable_windows(p);
-    return has_mappable_rows(p, operand) || has_mappable_columns(p, operand) || runs_transposed(p);
+    return has_mappable_rows(p, operand) || has_mappable_columns(p, operand) ||
+           reads_w_transposed(p);
 }
 
 /* The activations of today's networks, and the residuals that follow SiLU in them. */
