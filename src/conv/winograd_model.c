@@ -110,7 +110,7 @@ static double product_cycles(const request *r, const winograd_geometry *g, const
     double cycles =
         g->points * t->chunks * t->tiles / (double)g->block_tiles *
         (40 + tile_cycles(m, g->block_tiles, (int64_t)t->chunk, vectors, (double)g->depth));
-    if (t->all_weight_bytes < l2_bytes / 2)
+    if (t->all_weight_bytes < l2_bytes / 2 && sharing_loss(m, t->all_weight_bytes) < 1.0 / 3)
         return cycles;
 
     double passes = (double)ceil_div(g->block_tiles, TILE_ROWS(m->registers, vectors));

@@ -39,4 +39,11 @@ void schedule(config *c, const machine *m, int64_t tasks, double cycles_per_task
 /* What OMP_NUM_THREADS, the affinity mask and the cgroup CPU quota allow. */
 int default_thread_count(void);
 
+/* On a Xeon, lines that several cores hold do not stay in their L2: two cores read one 512 KiB at
+ * half the speed at which each reads its own. How hard that hits so many bytes, from 0 to 1. */
+static inline double sharing_loss(const machine *m, double bytes) {
+    const double loss = 2 * bytes / (double)m->l2_bytes;
+    return m->lanes <= 8 || m->threads == 1 ? 0 : loss < 1 ? loss : 1;
+}
+
 #endif

@@ -10,9 +10,12 @@
 #define STREAMED 0.10
 /* The same where nothing hides it. */
 #define FETCHED 0.35
+/* For each pass over an element of B, at the full sharing_loss(). */
+#define SHARED 0.025
 
 enum {
     SHORTEST_PART = 24,    /* rows; the B that a task loads should serve a few tiles */
+    FEW_ROWS = 32,         /* they outrun a B from beyond L2 */
     LONGEST_PART = 1536,   /* rows; packing B is negligible beside so many */
     MAX_SUMS = 1280 << 10, /* of one task: 5 MiB */
     WIDEST_STREAM = 1280,  /* columns that go past a resident A; a stretch of them stays in L3 */
@@ -55,6 +58,12 @@ static double cost_of_a(const machine *m, const product_shape *s, const int64_t 
     return elements * from_afar;
 }
 
+/* Whether workers read the same B at once; see product_part(). */
+static bool shares_b(const machine *m, const product_shape *s, const int64_t *knob) {
+    return s->count == 1 && knob[KNOB_B_SOURCE] != B_PACK_NOW && knob[KNOB_ROW_PARTS] > 1 &&
+           (s->m > s->n || knob[KNOB_COL_PARTS] < m->threads);
+}
+
 static double cost_of_b(const machine *m, const product_shape *s, const int64_t *knob, int64_t rows,
                         int64_t cols) {
     double elements = (double)s->k * (double)cols;
@@ -75,6 +84,10 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
         cycles += passes * elements * FROM_L2;
     if (m->lanes > 8) /* such tiles take nearly all that L2 gives, and less the fuller it is */
         cycles += passes * elements * FROM_L2 * fmin(stretch_bytes * 3 / (double)m->l2_bytes, 1);
+    if (knob[KNOB_A_SOURCE] != A_RESIDENT && shares_b(m, s, knob))
+        cycles += passes * elements * SHARED * sharing_loss(m, stretch_bytes);
+    if (m->lanes > 8 && far && rows <= FEW_ROWS) /* they do better to prefetch less far ahead */
+        cycles += elements * FETCHED * fmin(2 * stretch_bytes / (double)m->l2_bytes, 1);
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: /* a few rows are too little work to hide the wait */
         return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);

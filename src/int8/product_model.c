@@ -11,6 +11,8 @@
 #define FROM_L3 0.15
 /* For each byte of a row that is read in place. */
 #define FROM_L2 0.03
+/* For each pass over a byte of weights, at the full sharing_loss(). */
+#define SHARED 0.035
 /* For each vector of sums and term, where the weights are read in place: by columns, or else. */
 #define BY_COLUMNS_CYCLES 0.5
 #define BY_ROWS_CYCLES 0.8
@@ -58,6 +60,8 @@ static double weight_cycles(const machine *m, const int8_shape *s, const int64_t
            cycles = (strips - 1) * again;
     switch ((weight_source)knob[INT8_WEIGHT_SOURCE]) {
     case WEIGHTS_PACKED:
+        if (s->count == 1 && knob[INT8_ROW_PARTS] > 1 && knob[INT8_COL_PARTS] < m->threads)
+            cycles += strips * bytes * SHARED * sharing_loss(m, bytes);
         return cycles +
                fmax(bytes * STREAMED / (double)ceil_div(knob[INT8_ROW_PARTS], m->threads), again);
     case WEIGHTS_EACH_TASK:
