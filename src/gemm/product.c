@@ -120,6 +120,12 @@ static bool a_is_large(const product *p, bool last) {
     return p->rows > CHUNK_ROWS && (last && !p->resume ? bytes : 4 * bytes) > p->machine->l2_bytes;
 }
 
+static bool y_is_large(const product *p) {
+    enum { L2_MULTIPLE = 8 };
+    int64_t tasks = p->knob[KNOB_ROW_PARTS] * p->knob[KNOB_COL_PARTS];
+    return p->rows * p->cols * tasks * 4 > L2_MULTIPLE * p->machine->l2_bytes;
+}
+
 /* Whether a B of one stretch fits L2, and each worker comes back to it. */
 static bool b_stays_in_l2(const product *p) {
     return p->knob[KNOB_ROW_PARTS] > p->machine->threads &&
@@ -137,7 +143,8 @@ static void prepare_b(const product *p, bool last, float *packed, stretch *s) {
                         .runs = copies_a(p->knob) ? copied_runs(p, s->copied_runs) : p->runs,
                         .sums_row = p->sums_row,
                         .resume = p->resume,
-                        .a_is_far = !copies_a(p->knob) && a_is_large(p, last)};
+                        .a_is_far = !copies_a(p->knob) && a_is_large(p, last),
+                        .y_is_far = last && y_is_large(p)};
     s->count = 0;
     /* What follows is the next stretch of these columns, or else the next task's columns. */
     const run *final = &p->runs[p->run_count - 1];

@@ -47,6 +47,7 @@ typedef struct tile_block {
     int64_t next_row, next_panel;
     bool a_is_chunk; /* its rows are CHUNK_STRIDE apart, and next_b is one whole panel */
     bool a_is_far;   /* A is not in L2, and worth prefetching too */
+    bool y_is_far;   /* so large that a tile's stores would wait for main memory */
 } tile_block;
 
 typedef struct tile_kernels {

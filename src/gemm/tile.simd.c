@@ -256,7 +256,8 @@ SIMD_INLINE void end_tile(int rows, int vectors, tile_sums sums, const tiles *t,
     }
 }
 
-/* A chunk's tiles go down the columns of a large y, which no prefetcher follows. */
+/* No prefetcher follows a chunk's tiles down the columns of a large y, or keeps up with shallow
+ * tiles along its rows. */
 SIMD_INLINE void prefetch_ending(int rows, int vectors, const tiles *t, int64_t row, int64_t col) {
     const tile_block *block = t->block;
     const int count = vectors * LANES + LINE - LANES;
@@ -287,7 +288,7 @@ SIMD_INLINE void multiply_tiles(int rows, int vectors, mode how, const tiles *t,
             c.next_strip = (c.rows[rows > 1] - c.rows[0]) * rows;
         int64_t col = t->col;
         do {
-            if (how == CHUNKED)
+            if (how == CHUNKED || (how == DENSE && __builtin_expect(t->block->y_is_far, false)))
                 prefetch_ending(rows, vectors, t, row, col);
             tile_sums sums;
             EACH_SUM (r, v)
