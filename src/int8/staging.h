@@ -33,7 +33,9 @@ SIMD_INLINE void stage_piece(dot_input *to, const uint8_t *from, int count, uint
 /* The last piece overlaps the one before it. */
 SIMD_INLINE void stage_pieces(dot_input *to, const uint8_t *from, int64_t count, int piece,
                               uint8_t flip) {
-    for (int64_t i = 0; i < count - piece; i += piece)
+    if (piece < 16) /* WITH_PIECE makes sure that two are enough */
+        stage_piece(to, from, piece, flip);
+    for (int64_t i = 0; piece >= 16 && i < count - piece; i += piece)
         stage_piece(to + i, from + i, piece, flip);
     stage_piece(to + count - piece, from + count - piece, piece, flip);
 }
@@ -137,13 +139,9 @@ static __attribute__((noinline)) void stage_window(const int8_input *x, int64_t 
             __VA_ARGS__;                                                                           \
     }
 
-SIMD_INLINE bool is_interior(const int8_input *x, int64_t row) {
-    bool inside = is_inside(&x->axis[DEPTH], row, 0);
-    UNROLLED_FOR (i, 2) {
-        const input_axis *a = &x->axis[HEIGHT + i];
-        inside = inside && is_inside(a, row, 0) && is_inside(a, row, a->taps - 1);
-    }
-    return inside;
+/* The windows that start at 0 or later, and before this, meet no padding. */
+SIMD_INLINE uint64_t inner_origins(const input_axis *a) {
+    return (uint64_t)max64(a->in - (a->taps - 1) * a->dilation, 0);
 }
 
 SIMD_INLINE void stage_taps_as(int piece, const int8_input *x, int64_t row, dot_input *to) {
@@ -173,9 +171,15 @@ SIMD_INLINE void stage_windows(int piece, bool is_flat, const int8_input *x, ran
                                range depth, void *strip) {
     const int8_input own = *x; /* which stores of bytes cannot change */
     const int64_t runs = own.axis[HEIGHT].taps, length = own.axis[WIDTH].taps * own.channels;
+    const int64_t *fronts = own.axis[DEPTH].origin, *tops = own.axis[HEIGHT].origin,
+                  *lefts = own.axis[WIDTH].origin;
+    const uint64_t depths = inner_origins(&own.axis[DEPTH]),
+                   heights = inner_origins(&own.axis[HEIGHT]),
+                   widths = inner_origins(&own.axis[WIDTH]);
     EACH_ROW (i, to, strip, rows.count, depth.count, {
         const int64_t row = rows.first + i;
-        if (piece && is_interior(&own, row)) {
+        if (piece && (uint64_t)fronts[row] < depths && (uint64_t)tops[row] < heights &&
+            (uint64_t)lefts[row] < widths) {
             const uint8_t *corner = own.data + own.at[row];
             for (int64_t h = 0; h < runs; h++)
                 stage_pieces(to + h * length, corner + h * own.axis[HEIGHT].step, length, piece,
