@@ -2,6 +2,7 @@
 
 #include "core/parallel.h"
 #include "gemm/sparse.h"
+#include "gemm/thin.h"
 
 /* Rows that are copied before the kernel, or finished after it, go in chunks that stay in cache.
  * The last chunk takes up to half as many more. */
@@ -31,10 +32,14 @@ static int64_t packed_b_bytes(const machine *m, const int64_t *knob, int64_t col
     return round_up(packed_cols, panel_width(m, knob)) * knob[KNOB_DEPTH] * 4;
 }
 
+static int64_t thin_b_bytes(const int64_t *knob, int64_t cols) {
+    return knob[KNOB_A_SOURCE] == A_THIN ? cols * knob[KNOB_DEPTH] * 4 : 0;
+}
+
 int64_t product_slot_bytes(const machine *m, const int64_t *knob, int64_t rows, int64_t cols,
                            bool keeps_sums) {
     return 3 * slot_part(rows * 8) + slot_part(copied_a_bytes(knob, rows)) +
-           slot_part(packed_b_bytes(m, knob, cols)) +
+           slot_part(packed_b_bytes(m, knob, cols)) + slot_part(thin_b_bytes(knob, cols)) +
            (keeps_sums ? rows * round_up(cols, m->lanes) * 4 : 0);
 }
 
@@ -241,11 +246,15 @@ static void multiply_stretch(product *p, bool last) {
     char *slot = p->slot;
     float *copied = take_from_slot(&slot, copied_a_bytes(p->knob, p->rows));
     float *packed = take_from_slot(&slot, packed_b_bytes(p->machine, p->knob, p->cols));
+    float *columns = take_from_slot(&slot, thin_b_bytes(p->knob, p->cols));
     float *sums = p->raw ? p->raw : (float *)slot;
-    bool stores = last && !p->raw, in_registers = stores && output_is_simple(&p->out);
+    const bool is_thin = p->knob[KNOB_A_SOURCE] == A_THIN;
+    bool stores = last && !p->raw, in_registers = stores && !is_thin && output_is_simple(&p->out);
     bool in_chunks = copies_a(p->knob) || (stores && !in_registers);
     stretch s;
     prepare_b(p, last, packed, &s);
+    if (is_thin)
+        SIMD_PICK(thin_kernels, p->machine)->transpose(s.blocks, columns, p->depth);
 
     for (range rows = {0, 0}; (rows.first += rows.count) < p->rows;) {
         int64_t left = p->rows - rows.first, copied_at[LONGEST_CHUNK];
@@ -267,6 +276,8 @@ static void multiply_stretch(product *p, bool last) {
                 multiply_by_panels(p, block, sequel_of(p, block, rows.first + rows.count, last));
             else if (p->knob[KNOB_A_SOURCE] == A_SPARSE)
                 multiply_sparsely(p, block);
+            else if (is_thin)
+                SIMD_PICK(thin_kernels, p->machine)->multiply(block, columns, p->depth);
             else
                 SIMD_PICK(tile_kernels, p->machine)->multiply(block);
             block->next_b = NULL; /* the first chunk has done it */

@@ -29,7 +29,8 @@ typedef enum a_source {
     A_IN_PLACE, /* a stretch of B stays in L2, and the rows of A go past it */
     A_COPIED,   /* the same, but they are made contiguous f32 first, in chunks */
     A_RESIDENT, /* such a chunk stays in L2, and the panels of a wide B go past it */
-    A_SPARSE    /* in place, and blocks in which it has enough zeros go to the sparse kernel */
+    A_SPARSE,   /* in place, and blocks in which it has enough zeros go to the sparse kernel */
+    A_THIN      /* in place, for the thin kernel */
 } a_source;
 
 static inline bool copies_a(const int64_t *knob) {
@@ -114,8 +115,8 @@ typedef struct product_shape {
  * a packed B, and any seconds and shared bytes beyond those of the products. */
 void product_propose(const request *r, offers *to, const product_shape *shape, const config *base);
 
-/* The slot that product_start() needs. `keeps_sums`: there are several stretches, or the output
- * is not simple. */
+/* The slot that product_start() needs. `keeps_sums`: there are several stretches, or the tiles do
+ * not finish the output. */
 int64_t product_slot_bytes(const machine *m, const int64_t *knob, int64_t rows, int64_t cols,
                            bool keeps_sums);
 

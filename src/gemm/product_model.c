@@ -2,6 +2,7 @@
 #include "core/parallel.h"
 #include "gemm/product.h"
 #include "gemm/sparse.h"
+#include "gemm/thin.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -128,8 +129,8 @@ static int64_t stretches_of(const product_shape *s, const int64_t *knob) {
     return max64(ceil_div(s->k, knob[KNOB_DEPTH]), 1);
 }
 
-static bool ends_simply(const product_shape *s) {
-    return s->contiguous_y && epilogue_is_simple(s->epilogue);
+static bool ends_simply(const product_shape *s, const int64_t *knob) {
+    return knob[KNOB_A_SOURCE] != A_THIN && s->contiguous_y && epilogue_is_simple(s->epilogue);
 }
 
 static double task_cycles(const machine *m, const product_shape *s, const int64_t *knob,
@@ -140,6 +141,9 @@ static double task_cycles(const machine *m, const product_shape *s, const int64_
     double tiles = (double)(ceil_div(rows, height) * ceil_div(cols, (int64_t)vectors * m->lanes));
     double tile_time = (double)stretches * tile_cycles(m, rows, cols, vectors, depth);
     tile_time *= relative_tile_time(m, knob, rows, cols, depth);
+    if (knob[KNOB_A_SOURCE] == A_THIN)
+        tile_time = (double)stretches *
+                    thin_cycles(m, rows, cols, depth, (double)ceil_div(s->runs, stretches));
     double cycles = TASK_CYCLES + ROW_CYCLES * (double)rows + tile_time +
                     tiles * (double)(s->runs - 1) * RUN_CYCLES +
                     cost_of_a(m, s, knob, (double)rows * (double)s->k, tile_time) +
@@ -147,13 +151,16 @@ static double task_cycles(const machine *m, const product_shape *s, const int64_
     /* Each further region has tiles of its own, which are mostly not full. */
     cycles += (double)(s->regions - 1) / (double)knob[KNOB_ROW_PARTS] *
               (TASK_CYCLES + 0.3 * (double)stretches * tile_cycles(m, 1, cols, vectors, depth));
+    if (knob[KNOB_A_SOURCE] == A_THIN)
+        cycles += (double)(s->regions - 1) / (double)knob[KNOB_ROW_PARTS] * (double)stretches *
+                  thin_cycles(m, THIN_TILE_ROWS(m->registers), cols, depth, 1);
     /* It also reads B again, with too few rows to hide the wait. */
     if ((double)s->k * (double)cols * 4 > (double)m->l2_bytes / 2)
         cycles += (double)(s->regions - 1) / (double)knob[KNOB_ROW_PARTS] * s->work * (double)s->k *
                   (double)cols * STREAMED;
     cycles += (double)(stretches - 1) * sums *
               (1.0 / m->lanes + (sums * 4 > (double)m->l2_bytes / 4 ? 2 * STREAMED : 0));
-    if (!ends_simply(s))
+    if (!ends_simply(s, knob))
         cycles += sums * finish_cycles(s->epilogue, s->contiguous_y, m->lanes);
     /* Narrow columns of a large y are written in pieces too short for the prefetcher. */
     if (cols < s->n && (double)s->m * (double)s->n * 4 > (double)m->l2_bytes / 2)
@@ -177,7 +184,7 @@ static void offer_blocking(const request *r, offers *to, const product_shape *s,
     product_extra extra = {0};
     if (rows * cols > MAX_SUMS || (s->extra && !s->extra(r, rows, cols, &extra)))
         return;
-    bool keeps_sums = stretches_of(s, knob) > 1 || !ends_simply(s) || s->runs >= MAX_RUNS;
+    bool keeps_sums = stretches_of(s, knob) > 1 || !ends_simply(s, knob) || s->runs >= MAX_RUNS;
     c.slot_bytes = extra.slot_bytes + product_slot_bytes(m, knob, rows, cols, keeps_sums);
 
     double cycles = extra.cycles + task_cycles(m, s, knob, rows, cols);
@@ -256,6 +263,11 @@ static bool may_skip_zeros(const request *r, const product_shape *s, const confi
            s->k >= SPARSE_DEPTH / 2 * s->runs;
 }
 
+static bool may_be_thin(const request *r, const product_shape *s) {
+    return !r->reproducible && s->n < r->machine->lanes && s->n <= MOST_THIN_COLS &&
+           s->a_step == 1 && !s->narrow_a && s->k >= r->machine->lanes * s->runs && s->k > 0;
+}
+
 void product_propose(const request *r, offers *to, const product_shape *shape, const config *base) {
     widths choices = panel_widths(r->machine, shape->n);
     for (int i = 0; i < choices.count; i++) {
@@ -266,6 +278,9 @@ void product_propose(const request *r, offers *to, const product_shape *shape, c
         if (may_skip_zeros(r, shape, &c))
             c.knob[KNOB_A_SOURCE] = A_SPARSE;
         if (!shape->narrow_a)
+            offer_depths(r, to, shape, c);
+        c.knob[KNOB_A_SOURCE] = A_THIN;
+        if (may_be_thin(r, shape))
             offer_depths(r, to, shape, c);
         c.knob[KNOB_A_SOURCE] = A_COPIED;
         if (shape->narrow_a ||
