@@ -153,7 +153,7 @@ static ops_status check_types(const void *untyped) {
     return check_all_f32(&EPILOGUE_ARGS(args), args->x, args->w);
 }
 
-static const solver *const solvers[] = {
-    &conv_depthwise, &conv_grouped, &conv_winograd, &conv_pointwise, &conv_staged,
-    &conv_direct,    NULL};
+static const solver *const solvers[] = {&conv_depthwise, &conv_grouped, &conv_winograd,
+                                        &conv_pointwise, &conv_staged,  &conv_rows,
+                                        &conv_direct,    NULL};
 const solver_list conv_cpu_solvers = {check_types, solvers};

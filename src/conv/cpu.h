@@ -115,7 +115,11 @@ void add_taps(product *pr, const launch *l, const tap_span spans[AXES]);
 /* Each group as a matrix of (tap, channel) x filter, in panels; the variant is their width. */
 extern const weight_layout conv_panels;
 
-extern const solver conv_depthwise, conv_grouped, conv_winograd, conv_pointwise, conv_staged,
-    conv_direct;
+/* For depthwise layers, one such matrix of all the filters in panels of one vector, with a
+ * transposed filter flipped. */
+extern const weight_layout conv_lanes;
+
+extern const solver conv_rows, conv_depthwise, conv_grouped, conv_winograd, conv_pointwise,
+    conv_staged, conv_direct;
 
 #endif

@@ -75,7 +75,7 @@ static ops_status pack(const launch *l, const ops_tensor *w, int variant, void *
     return OPS_OK;
 }
 
-static const weight_layout conv_lanes = {"lanes", packed_bytes, pack, 0.6 / CPU_HERTZ};
+const weight_layout conv_lanes = {"lanes", packed_bytes, pack, 0.6 / CPU_HERTZ};
 
 typedef struct block {
     pixel_box pixels;
@@ -268,6 +268,8 @@ static double kernel_cycles(const machine *m, const conv_problem *p, const block
     double per_product = width_phases(p) == 1 && slides_quickly(&width, p->channels) ? 0.6 : 1.2;
     if (p->channels > 1 && p->channels < m->lanes)
         per_product += 0.3;
+    if (b->channels.count < m->lanes / 2) /* every load is masked */
+        per_product *= 2;
     double vectors = (double)ceil_div(b->channels.count, m->lanes);
     double strips = (double)(width_phases(p) *
                              ceil_div(b->pixels.axis[WIDTH].count, width_phases(p) * SLIDE_PIXELS));
@@ -300,7 +302,8 @@ static void offer_block(const request *r, offers *to, config c) {
         (band > L1_BYTES ? band * (double)b.pixels.axis[HEIGHT].count : inputs * 4) * FROM_L2 * 2;
     if (needs_staging(p)) {
         bytes += 4 * inputs + CACHE_LINE;
-        cycles += inputs * (w.repeats > 1 ? 1.5 : stage_cycles(m, p, b.channels.count));
+        cycles += inputs * (w.repeats > 1 ? 1.5 : stage_cycles(m, p, b.channels.count)) *
+                  (crowds_cache(p->x.channel) ? 2 : 1);
     }
     if (!writes_y(p)) {
         bytes += 4 * sums + 16 * pixels + 2 * CACHE_LINE;

@@ -41,6 +41,9 @@ void stage_window(const launch *l, const window *w, float *to) {
     if (padded)
         memset(to, 0, (size_t)(w->axis[DEPTH].count * strides.axis[DEPTH]) * sizeof *to);
 
+    /* A single channel's rows are copied all at once. */
+    const bool is_plane = w->pixel_stride == 1 && w->repeats == 1;
+    const int64_t pixel_step = o[WIDTH].x.step * p->x.axis[WIDTH];
     int64_t i[AXES] = {0};
     for (i[DEPTH] = 0; i[DEPTH] < o[DEPTH].x.count && o[WIDTH].x.count > 0; i[DEPTH]++)
         for (i[HEIGHT] = 0; i[HEIGHT] < o[HEIGHT].x.count; i[HEIGHT]++) {
@@ -50,8 +53,15 @@ void stage_window(const launch *l, const window *w, float *to) {
                 row.data += (o[axis].first + i[axis]) * strides.axis[axis];
                 offset += position_at(o[axis].x, i[axis]) * p->x.axis[axis];
             }
-            view from = operand_view(l, PRODUCT_X, offset, o[WIDTH].x.step * p->x.axis[WIDTH],
-                                     p->x.channel);
+            if (is_plane) {
+                view from = operand_view(l, PRODUCT_X, offset + w->channels.first * p->x.channel,
+                                         o[HEIGHT].x.step * p->x.axis[HEIGHT], pixel_step);
+                SIMD_PICK(copy_kernels, l->machine)
+                    ->copy(float_view(row.data, strides.axis[HEIGHT]), from, o[HEIGHT].x.count,
+                           o[WIDTH].x.count);
+                break;
+            }
+            view from = operand_view(l, PRODUCT_X, offset, pixel_step, p->x.channel);
             copy_pixels(l, w, row, from, o[WIDTH].x.count);
         }
 }

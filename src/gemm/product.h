@@ -14,6 +14,11 @@ static inline int64_t odd_lines(int64_t elements) {
     return (ceil_div(elements, line) | 1) * line;
 }
 
+/* Rows a multiple of 1 KiB apart crowd into a few sets of L1. */
+static inline bool crowds_cache(int64_t stride) {
+    return stride != 0 && stride % 256 == 0;
+}
+
 /* The knobs of every solver that is made of products. */
 enum {
     KNOB_ROW_PARTS,

@@ -29,11 +29,6 @@ enum {
     RUN_CYCLES = 8,        /* for a tile, or a copy of a row, to begin a run */
 };
 
-/* Rows a multiple of 1 KiB apart crowd into a few sets of L1. */
-static bool crowds_cache(int64_t stride) {
-    return stride != 0 && stride % 256 == 0;
-}
-
 static double cost_of_a(const machine *m, const product_shape *s, const int64_t *knob,
                         double elements, double tile_time) {
     double from_afar = (double)s->m * (double)s->k * 4 / s->a_reuse > (double)m->l2_bytes / 2
@@ -89,6 +84,8 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
         cycles += passes * elements * SHARED * sharing_loss(m, stretch_bytes);
     if (m->lanes > 8 && far && rows <= FEW_ROWS) /* they do better to prefetch less far ahead */
         cycles += elements * FETCHED * fmin(2 * stretch_bytes / (double)m->l2_bytes, 1);
+    if (knob[KNOB_B_SOURCE] != B_PACKED && cols < m->lanes) /* it is packed, as whole vectors */
+        cycles += (double)s->k * RUN_CYCLES / 2;
     switch ((b_source)knob[KNOB_B_SOURCE]) {
     case B_PACKED: /* a few rows are too little work to hide the wait */
         return cycles + (far ? elements * fmax(STREAMED, FETCHED / (double)rows) : 0);
