@@ -81,7 +81,7 @@ static double cost_of_b(const machine *m, const product_shape *s, const int64_t 
     if (m->lanes > 8) /* such tiles take nearly all that L2 gives, and less the fuller it is */
         cycles += passes * elements * FROM_L2 * fmin(stretch_bytes * 3 / (double)m->l2_bytes, 1);
     if (knob[KNOB_A_SOURCE] != A_RESIDENT && shares_b(m, s, knob))
-        cycles += passes * elements * SHARED * sharing_loss(m, stretch_bytes);
+        cycles += (passes * SHARED + STREAMED) * elements * sharing_loss(m, stretch_bytes);
     if (m->lanes > 8 && far && rows <= FEW_ROWS) /* they do better to prefetch less far ahead */
         cycles += elements * FETCHED * fmin(2 * stretch_bytes / (double)m->l2_bytes, 1);
     if (knob[KNOB_B_SOURCE] != B_PACKED && cols < m->lanes) /* it is packed, as whole vectors */
