@@ -247,8 +247,10 @@ static void propose(const request *r, offers *to) {
         c.format = (weight_format){&conv_panels, panel_widths(r->machine, p->filters).vectors[0]};
     for (int64_t pixels = 512; pixels <= 8192; pixels *= 4) {
         const int64_t longest = max64(LONGEST_ROW, pixels / height);
-        const int64_t columns = split_evenly(width, MAX_LANES, ceil_div(width, longest), 0).count;
-        const int64_t rows = ceil_div(height, ceil_div(height, max64(pixels / columns, 1)));
+        const int64_t columns =
+            max64(split_evenly(width, MAX_LANES, ceil_div(width, longest), 0).count, 1);
+        const int64_t rows =
+            max64(ceil_div(height, ceil_div(height, max64(pixels / columns, 1))), 1);
         if (rows == c.knob[KNOB_ROWS] && columns == c.knob[KNOB_COLUMNS])
             continue;
         c.knob[KNOB_ROWS] = rows, c.knob[KNOB_COLUMNS] = columns;

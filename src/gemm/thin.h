@@ -21,7 +21,7 @@ SIMD_DECLARE(thin_kernels, thin_kernels);
 static inline double thin_cycles(const machine *m, int64_t rows, int64_t cols, double depth,
                                  double runs) {
     const double per_tile = 40, per_run = 10, per_element = 2;
-    const double height = THIN_TILE_ROWS(m->registers),
+    const double height = THIN_TILE_ROWS((double)m->registers),
                  passes = (double)ceil_div(cols, THIN_TILE_COLS);
     const double step = 0.4 * height * (double)cols + 0.7 * (height * passes + (double)cols);
     return (double)rows / height *
