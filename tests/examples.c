@@ -27,6 +27,7 @@ static const char *const formats[] = {
     "conv n=%lld c=16 k=16 groups=16 in=6x5 kernel=3 pad=1 packed=0",
     "conv n=%lld c=32 k=32 groups=8 in=4x5 kernel=3 pad=1",
     "conv n=%lld c=2 k=1 in=9x40 kernel=3 pad=1 layout=nchw",
+    "conv n=%lld c=3 k=3 groups=3 in=9x5 kernel=3 pad=1 bias=1 layout=nchw",
     "conv n=%lld c=8 k=8 in=3x2x3 kernel=2 stride=2 transposed=1",
     ("conv n=%lld c=16 k=16 in=6x5 kernel=3 pad=1 packed=0" REQUANTIZED),
     ("conv n=%lld c=16 k=16 groups=16 in=6x5 kernel=3 pad=1" REQUANTIZED),
