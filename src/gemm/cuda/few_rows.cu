@@ -1,9 +1,8 @@
 /* The engine for a few rows of x, where reading w once is all that costs. It reads w in memory
  * order with many loads in flight, and multiplies in f32 without shared memory or tensor cores.
  *
- *     w's rows run along the depth:   a warp takes one row, and its lanes the chunks in turn
- *     they run across it:             a block takes 16 chunks of columns, and 16 runs of depths at
- * a time
+ *     w's rows run along the depth:   a warp takes a row or four, and its lanes the chunks in turn
+ *     they run across it:             a block takes 16 chunks of columns by 16 runs of depths
  *
  * True f32 has no tensor cores to turn to, so it takes more rows, in bands whose blocks run side by
  * side and share w in L2. A product of few columns runs as its transpose. */
